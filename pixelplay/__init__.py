@@ -1,0 +1,60 @@
+"""What the training scripts stand on. The names here are public; the modules behind them are not."""
+
+from pixelplay._compute.devices import to_device
+from pixelplay._compute.machine import require_memory
+from pixelplay._compute.optimizers import Optimizer
+from pixelplay._compute.schedules import crossed, exploration, linear
+from pixelplay._errors import RunError, UsageError
+from pixelplay._games.base import (
+    Environment,
+    Episode,
+    GameInfo,
+    GameSpec,
+    Observation,
+    Outcome,
+    Step,
+)
+from pixelplay._launch import launch
+from pixelplay._play.evaluation import Decision
+from pixelplay._run.logs import Columns
+from pixelplay._run.metrics import EpisodeValues
+from pixelplay._run.run import Learner, Run
+from pixelplay._settings.common import (
+    GameSettings,
+    NetworkSettings,
+    QLearningSettings,
+    TrainingSettings,
+)
+from pixelplay._settings.fields import Resolution, setting
+from pixelplay._version import __version__
+
+__all__ = [
+    "Columns",
+    "Decision",
+    "Environment",
+    "Episode",
+    "EpisodeValues",
+    "GameInfo",
+    "GameSettings",
+    "GameSpec",
+    "Learner",
+    "NetworkSettings",
+    "Observation",
+    "Optimizer",
+    "Outcome",
+    "QLearningSettings",
+    "Resolution",
+    "Run",
+    "RunError",
+    "Step",
+    "TrainingSettings",
+    "UsageError",
+    "__version__",
+    "crossed",
+    "exploration",
+    "launch",
+    "linear",
+    "require_memory",
+    "setting",
+    "to_device",
+]

@@ -1,0 +1,63 @@
+"""What this process may use of the machine, containers and schedulers included."""
+
+import contextlib
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from pixelplay._errors import UsageError
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_PROGRAM_BYTES = 500 * 10**6  # Python, PyTorch and the games
+
+
+def _cgroup_values(file_name: str, controller: str = "") -> Iterator[list[str]]:
+    """A limit's words in our cgroup and each one above it. Version 1 has a controller."""
+    try:
+        lines = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
+    except OSError:
+        return
+    for _, controllers, path in lines:
+        if controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                with contextlib.suppress(OSError):
+                    yield (_CGROUPS / controller / group / file_name).read_text().split()
+
+
+def allowed_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [
+        math.ceil(int(quota) / int(period))
+        for quota, period in _cgroup_values("cpu.max")
+        if quota.isdigit()
+    ]
+    return min([cores or 1, *quotas])
+
+
+def memory_limit() -> int:
+    limits = [*_cgroup_values("memory.max"), *_cgroup_values("memory.limit_in_bytes", "memory")]
+    return min([psutil.virtual_memory().total, *(int(n) for (n,) in limits if n.isdigit())])
+
+
+def require_memory(needed_bytes: int, cause: str) -> None:
+    """Refuse now what would otherwise be killed hours later, as its pages fill."""
+    needed, limit = needed_bytes + _PROGRAM_BYTES, memory_limit()
+    if needed > limit:
+        raise UsageError(
+            f"{cause} needs {needed / 1e9:,.1f} GB of memory, and the limit of this machine or "
+            f"container is {limit / 1e9:,.1f} GB. Make it smaller."
+        )
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

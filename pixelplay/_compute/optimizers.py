@@ -1,0 +1,117 @@
+"""One gradient step: clipping, the update rule and its saved state."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pixelplay._settings.common import OptimizerSettings
+
+_DEFAULT_EPS = {"adam": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01, "sgd": 0.0}
+
+
+class RMSProp(torch.optim.Optimizer):
+    """weights -= lr * gradient / sqrt(v + eps).
+
+    The published constants assume eps under the root; torch.optim.RMSprop has it outside.
+    """
+
+    def __init__(self, parameters: list[Tensor], settings: OptimizerSettings, eps: float) -> None:
+        super().__init__(parameters, {"lr": settings.lr})
+        self._settings, self._eps = settings, eps
+        for parameter in parameters:
+            self.state[parameter] = {
+                "mean_square": torch.full_like(parameter, settings.rmsprop_initial),
+                "mean": torch.zeros_like(parameter),
+            }
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        settings, (group,) = self._settings, self.param_groups
+        weights = [parameter for parameter in group["params"] if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in weights]
+        squares = [self.state[parameter]["mean_square"] for parameter in weights]
+        rate = 1 - settings.rmsprop_decay
+        if settings.weight_decay:
+            torch._foreach_add_(gradients, weights, alpha=settings.weight_decay)
+        torch._foreach_mul_(squares, settings.rmsprop_decay)
+        torch._foreach_addcmul_(squares, gradients, gradients, rate)
+        if settings.rmsprop_centered:
+            means = [self.state[parameter]["mean"] for parameter in weights]
+            torch._foreach_lerp_(means, gradients, rate)
+            divisors = torch._foreach_addcmul(squares, means, means, -1)
+            torch._foreach_clamp_min_(divisors, 0)  # rounding can take a variance below zero
+            torch._foreach_add_(divisors, self._eps)
+        else:
+            divisors = torch._foreach_add(squares, self._eps)
+        torch._foreach_sqrt_(divisors)
+        torch._foreach_addcdiv_(weights, gradients, divisors, -group["lr"])
+
+
+def _update_rule(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
+    name = settings.optimizer
+    eps = settings.optimizer_eps or _DEFAULT_EPS[name]
+    common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    if name == "rmsprop":
+        return RMSProp(parameters, settings, eps)
+    if name == "adam":
+        return torch.optim.Adam(parameters, eps=eps, fused=True, **common)
+    if name == "radam":
+        return torch.optim.RAdam(parameters, eps=eps, foreach=True, **common)
+    if name == "adagrad":
+        return torch.optim.Adagrad(parameters, eps=eps, fused=parameters[0].is_cpu, **common)
+    return torch.optim.SGD(parameters, fused=True, **common)
+
+
+def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
+    if kind == "global":
+        nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
+        return
+    for gradient in (p.grad for p in parameters if p.grad is not None):
+        if kind == "value":
+            gradient.clamp_(-limit, limit)
+        else:
+            # A unit is one output's weights; a bias vector counts as one.
+            over = list(range(1 if kind == "unit" and gradient.ndim > 1 else 0, gradient.ndim))
+            norms = torch.linalg.vector_norm(gradient, dim=over, keepdim=True)
+            gradient.mul_(limit / norms.clamp(min=limit))
+
+
+class Optimizer:
+    """The optimiser that the settings name, with their gradient clipping."""
+
+    def __init__(self, parameters: Iterable[Tensor], settings: OptimizerSettings) -> None:
+        self._parameters = list(parameters)
+        self._settings = settings
+        self._rule = _update_rule(self._parameters, settings)
+
+    def minimize(self, loss: Tensor, lr: float) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+        loss.backward()
+        if self._settings.clip:
+            clip_gradients(self._parameters, self._settings.clip, self._settings.clip_type)
+        self._rule.param_groups[0]["lr"] = lr
+        self._rule.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only the statistics: the constants come from the settings, so flags apply on resume."""
+        statistics = self._rule.state_dict()["state"]
+        return {self._settings.optimizer: {str(i): entry for i, entry in statistics.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Another optimiser's statistics mean nothing to this one, which then starts afresh."""
+        if self._settings.optimizer not in state:
+            return
+        statistics = {
+            int(index): {
+                # Fused kernels walk raw memory, so each must be laid out as its parameter is.
+                name: torch.empty_like(self._parameters[int(index)]).copy_(value)
+                if name != "step"
+                else value
+                for name, value in entry.items()
+            }
+            for index, entry in state[self._settings.optimizer].items()
+        }
+        self._rule.load_state_dict(self._rule.state_dict() | {"state": statistics})

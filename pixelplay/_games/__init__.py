@@ -1,0 +1,1 @@
+"""What `envs.py` needs to find, start and describe a game."""

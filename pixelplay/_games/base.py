@@ -1,0 +1,128 @@
+"""The types that pass between games, networks and the replay."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixelplay._games.atari_names import find_rom
+
+
+@dataclass(frozen=True)
+class GameInfo:
+    """What a game's name means."""
+
+    name: str  # as a run records it, with any path made absolute
+    family: str
+    defaults: dict[str, Any]
+
+    def answers_to(self, other_name: str) -> bool:
+        """Whether this is the same game, allowing for other spellings and for moved files."""
+        if self.family == "atari":
+            return find_rom(self.name) == find_rom(other_name)
+        mine, theirs = (re.split(r"[/\\]", name)[-1].lower() for name in (self.name, other_name))
+        return mine == theirs
+
+
+@dataclass(frozen=True)
+class GameSpec:
+    """The shapes a network must fit."""
+
+    screen_shape: tuple[int, ...]  # [channels, H, W] of uint8, or [size] of float32
+    frame_stack: int
+    num_extras: int
+    num_actions: int
+
+    @property
+    def pixels(self) -> bool:
+        return len(self.screen_shape) == 3
+
+    @property
+    def dtype(self) -> type:
+        return np.uint8 if self.pixels else np.float32
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        return (self.frame_stack * self.screen_shape[0], *self.screen_shape[1:])
+
+
+class Observation(NamedTuple):
+    """What the network is given, for a batch of B environments."""
+
+    stack: np.ndarray  # [B, *stack_shape], the oldest screen first
+    extras: np.ndarray  # [B, num_extras] float32: game variables and last actions
+
+    def take(self, rows: Any) -> "Observation":
+        return Observation(self.stack[rows], self.extras[rows])
+
+
+class Episode(NamedTuple):
+    env: int
+    score: float
+    steps: int
+    frames: int
+    end: str  # "terminated" or "truncated"
+
+
+class Step(NamedTuple):
+    """The result of one action in each of B environments."""
+
+    rewards: np.ndarray  # [B] the learning reward: scaled and clipped
+    raw_rewards: np.ndarray  # [B] what the step added to the score
+    terminal: np.ndarray  # [B] the return ends: game over or a lost life, never a time limit
+    ended: np.ndarray  # [B] the episode is over, for any reason
+    arrived: Observation  # where the action led, even if the episode ended there
+    observation: Observation  # what to act on next: a new episode's start where one ended
+    episodes: list[Episode]
+
+
+class Outcome(NamedTuple):
+    """The result of holding one action in one environment."""
+
+    reward: float
+    terminated: bool
+    truncated: bool = False
+    life_lost: bool = False
+
+
+class Environment(ABC):
+    """One running copy of a game."""
+
+    num_actions: int
+    frames_per_second: float
+    score: float = 0.0  # of the episode so far
+    frames: int = 0
+    noop_action: int = 0
+
+    def __init__(self) -> None:
+        # Windows and videos: each is called with the picture of every frame.
+        self.viewers: list[Callable[[np.ndarray], None]] = []
+
+    def show_frame(self) -> None:
+        if self.viewers:
+            picture = self.picture()
+            for viewer in self.viewers:
+                viewer(picture)
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Start a new episode."""
+
+    @abstractmethod
+    def hold(self, action: int, frames: int) -> Outcome:
+        """Hold an action for `frames` frames, or until the episode ends."""
+
+    @abstractmethod
+    def screen(self) -> np.ndarray:
+        """Grey [H, W] or RGB [H, W, 3] pixels of uint8, or a vector [size]."""
+
+    @abstractmethod
+    def picture(self) -> np.ndarray:
+        """The current frame for people to see: RGB [H, W, 3] of uint8."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free whatever the game holds."""

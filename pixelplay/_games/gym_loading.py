@@ -1,0 +1,104 @@
+"""Making a Gymnasium environment from an id or from a user's `file.py:factory`."""
+
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from pixelplay._errors import UsageError, suggestion
+
+
+def split_factory(name: str) -> tuple[Path, str] | None:
+    path, colon, function = name.rpartition(":")
+    if colon and path.endswith(".py"):
+        return Path(path).expanduser().resolve(), function
+    if name.endswith(".py"):
+        raise UsageError(f"--env {name} needs the function that makes the game: {name}:factory.")
+    return None
+
+
+@functools.cache
+def _load_factory(path: Path, function: str) -> Callable[..., Any]:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path} to load the game from.")
+    module_name = f"_pixelplay_game_{path.stem}"
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # so that it can import its neighbours
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise UsageError(f"{path} failed to load: {type(error).__name__}: {error}") from None
+    factory = getattr(module, function, None)
+    if not callable(factory):
+        raise UsageError(
+            f"{path} has no function {function!r}.{suggestion(function, vars(module))}"
+        )
+    return factory
+
+
+def _from_factory(path: Path, function: str, render: bool) -> gymnasium.Env:
+    factory = _load_factory(path, function)
+    can_render = render and "render_mode" in inspect.signature(factory).parameters
+    try:
+        env = factory(render_mode="rgb_array") if can_render else factory()
+    except Exception as error:
+        raise UsageError(f"{path}:{function} failed: {type(error).__name__}: {error}") from None
+    if not isinstance(env, gymnasium.Env):
+        kind = type(env).__name__
+        raise UsageError(f"{path}:{function} must return a gymnasium.Env, not {kind}.")
+    return env
+
+
+def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.Env:
+    try:
+        # The time limit is left out because --max-episode-frames takes its place.
+        env = gymnasium.make(name, max_episode_steps=-1, disable_env_checker=True)
+        if render and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = gymnasium.make(
+                name, max_episode_steps=-1, disable_env_checker=True, render_mode="rgb_array"
+            )
+    except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound):
+        hint = suggestion(name, [*other_games, *gymnasium.registry])
+        raise UsageError(f"there is no game {name!r}.{hint}") from None
+    except (gymnasium.error.Error, ImportError, ValueError) as error:
+        raise UsageError(f"cannot make the game {name!r}: {error}") from None
+    return env
+
+
+def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = ()) -> gymnasium.Env:
+    """`other_games` are the names beyond Gymnasium's that a misspelling may have meant."""
+    factory = split_factory(name)
+    env = _from_factory(*factory, render) if factory else _from_id(name, render, other_games)
+    if not isinstance(getattr(env, "action_space", None), spaces.Discrete):
+        found = getattr(env, "action_space", None)
+        raise UsageError(f"{name} has the actions {found}; these agents need Discrete ones.")
+    space = getattr(env, "observation_space", None)
+    if space is None or not space.is_np_flattenable:
+        raise UsageError(f"{name} observes {space}; these agents need images or vectors.")
+    return env
+
+
+def own_time_limit(env: gymnasium.Env) -> int | None:
+    spec = env.spec
+    registered = spec and gymnasium.registry.get(spec.id)
+    return (
+        (spec and spec.max_episode_steps) or (registered and registered.max_episode_steps) or None
+    )
+
+
+def shows_images(space: gymnasium.Space) -> bool:
+    """Bytes in two dimensions, or any numbers in three with 1, 3 or 4 channels at one end."""
+    if not isinstance(space, spaces.Box):
+        return False
+    if len(space.shape) == 2:
+        return space.dtype == "uint8"
+    return len(space.shape) == 3 and bool({space.shape[0], space.shape[2]} & {1, 3, 4})

@@ -1,0 +1,1 @@
+"""Playing without learning: evaluation, the window and videos."""

@@ -1,0 +1,5 @@
+# Double DQN, with the tuned settings of van Hasselt et al. 2016.
+double: true
+target_every: 30k
+epsilon_end: 0.01
+eval_epsilon: 0.001

@@ -1,0 +1,26 @@
+# Our recipe for a few CPU cores: a small network on a small, centred screen.
+steps: 500k
+num_envs: 16
+layer_norm: dense
+dueling: true
+n_step: 5
+optimizer: adam
+lr: 5e-4
+optimizer_eps: 1e-5
+loss_reduction: mean
+batch_size: 64
+train_every: 16
+replay_size: 100k
+learning_starts: 5k
+target_every: 4k
+epsilon_end: 0.01
+epsilon_steps: 40k
+eval_epsilon: 0.001
+log_every: 5k
+save_every: 50k
+eval_every: 100k
+
+pixels:
+  network: small
+  resolution: 42x42
+  center_input: true

@@ -1,0 +1,1 @@
+"""The run folder: its logs, its checkpoints and the life of a training run."""

@@ -1,0 +1,83 @@
+"""What a run prints: a progress bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections import deque
+
+from tqdm import tqdm
+
+from pixelplay._settings.common import GameSettings
+
+_RECENT_EPISODES = 20
+
+
+def say(message: str) -> None:
+    tqdm.write(message, sys.stdout)
+    sys.stdout.flush()
+
+
+def warn(message: str) -> None:
+    tqdm.write(f"warning: {message}", sys.stderr)
+
+
+def describe_protocol(game: GameSettings) -> str:
+    screen = f"{game.resolution} {'colour' if game.color else 'grey'}"
+    parts = [
+        f"skip {game.frame_skip}",
+        f"stack {game.frame_stack}",
+        screen if game.resolution else "vectors",
+        game.crop and f"crop {','.join(map(str, game.crop))}",
+        f"sticky {game.sticky:g}" if game.sticky else "not sticky",
+        game.noop_max and f"up to {game.noop_max} no-ops",
+        game.fire_reset and "FIRE to start",
+        game.life_loss_terminal and "a lost life ends the return",
+        game.reward_scale != 1 and f"reward x {game.reward_scale:g}",
+        game.reward_clip and "clipped rewards",
+        f"cap {game.max_episode_frames:,} frames",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+class Progress:
+    def __init__(self, step: int, total: int) -> None:
+        self._first_step, self._total, self._started = step, total, time.monotonic()
+        self._scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._bar = None
+        if sys.stdout.isatty():
+            self._bar = tqdm(
+                initial=min(step, total),
+                total=total,
+                file=sys.stdout,
+                unit=" steps",
+                unit_scale=True,
+                smoothing=0.05,
+                mininterval=0.5,
+                dynamic_ncols=True,
+                bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, "
+                "ETA {remaining}{postfix}",
+            )
+
+    def _recent_score(self) -> str:
+        return f"score {sum(self._scores) / len(self._scores):.2f}" if self._scores else "score -"
+
+    def add_score(self, score: float) -> None:
+        self._scores.append(score)
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._recent_score(), refresh=False)
+
+    def move_to(self, step: int) -> None:
+        if self._bar is not None:
+            self._bar.update(min(step, self._total) - self._bar.n)
+
+    def report(self, step: int, steps_per_second: float) -> None:
+        if self._bar is None:
+            pace = (time.monotonic() - self._started) / max(1, step - self._first_step)
+            eta = tqdm.format_interval(max(0, self._total - step) * pace)
+            say(
+                f"step {step:,} of {self._total:,}, {steps_per_second:,.0f} steps/s, "
+                f"ETA {eta}, {self._recent_score()}"
+            )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

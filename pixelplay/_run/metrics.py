@@ -1,0 +1,76 @@
+"""Averages over a logging window, and the watch for divergence."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from pixelplay._errors import RunError
+from pixelplay._games.base import Episode
+
+_READ_EVERY = 50  # updates; reading a GPU's number waits for all its queued work
+# A saturated network can stay finite, but no loss that is still learning comes near this.
+_HOPELESS_LOSS = 1e12
+
+
+class DivergedError(RunError):
+    """The weights are ruined, so they must not be saved."""
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._unread: dict[str, list[torch.Tensor]] = defaultdict(list)
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+        self._episodes: list[Episode] = []
+
+    def add(self, **values: torch.Tensor) -> None:
+        """Record one update's scalars. The one named `loss` is watched for divergence."""
+        for name, value in values.items():
+            self._unread[name].append(value.detach())
+        if len(self._unread.get("loss", ())) >= _READ_EVERY:
+            self.check()
+
+    def add_episode(self, episode: Episode) -> None:
+        self._episodes.append(episode)
+
+    def check(self) -> None:
+        unread, self._unread = self._unread, defaultdict(list)
+        for name, values in unread.items():
+            total = float(torch.stack(values).sum())
+            if name == "loss" and not abs(total) < _HOPELESS_LOSS * len(values):
+                raise DivergedError(f"the loss is non-finite or huge ({total / len(values):.3g})")
+            self._sums[name] += total
+            self._counts[name] += len(values)
+
+    def close_window(self) -> dict[str, Any]:
+        self.check()
+        row = {name: total / self._counts[name] for name, total in self._sums.items()}
+        if self._episodes:
+            for name in ("score", "steps"):
+                values = [getattr(episode, name) for episode in self._episodes]
+                row[f"{name}_min"], row[f"{name}_max"] = min(values), max(values)
+                row[f"{name}_mean"] = sum(values) / len(values)
+        self._sums.clear()
+        self._counts.clear()
+        self._episodes.clear()
+        return row
+
+
+class EpisodeValues:
+    """The mean and the maximum of max Q over the episode in each of B environments."""
+
+    def __init__(self, count: int) -> None:
+        self._steps, self._sums = np.zeros(count), np.zeros(count)
+        self._maxima = np.full(count, -np.inf)
+
+    def add(self, values: np.ndarray) -> None:
+        self._steps += 1
+        self._sums += values
+        np.maximum(self._maxima, values, out=self._maxima)
+
+    def pop(self, env: int) -> dict[str, float]:
+        row = {"mean_q": self._sums[env] / self._steps[env], "max_q": self._maxima[env]}
+        self._steps[env], self._sums[env], self._maxima[env] = 0, 0, -np.inf
+        return row

@@ -1,0 +1,39 @@
+"""Requests to stop: signals and the deadline. They are noted, and acted on between steps."""
+
+import signal
+import threading
+import time
+from typing import Any, Self
+
+from pixelplay._errors import Interrupted
+
+_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+_PATIENCE_SECONDS = 3  # `timeout` and some schedulers send one request twice
+
+
+class StopRequests:
+    def __init__(self, max_minutes: float | None) -> None:
+        self.signal_number: int | None = None
+        self.saving = False
+        self._deadline = time.monotonic() + 60 * (max_minutes or float("inf"))
+        self._first_signal_time = 0.0
+        self._previous_handlers: dict[int, Any] = {}
+
+    @property
+    def requested(self) -> bool:
+        return self.signal_number is not None or time.monotonic() >= self._deadline
+
+    def _note(self, number: int, _frame: object) -> None:
+        if self.signal_number is None:
+            self.signal_number, self._first_signal_time = number, time.monotonic()
+        elif not self.saving and time.monotonic() - self._first_signal_time > _PATIENCE_SECONDS:
+            raise Interrupted(number)  # the first went unheard, so a game must be stuck
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous_handlers = {n: signal.signal(n, self._note) for n in _SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous_handlers.items():
+            signal.signal(number, handler)

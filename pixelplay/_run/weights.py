@@ -1,0 +1,29 @@
+"""A network as a checkpoint holds it: its tensors, and what is needed to build it again."""
+
+import dataclasses
+from typing import Any
+
+from pixelplay._errors import UsageError
+
+
+def pack_weights(network: Any, step: int) -> dict[str, Any]:
+    return {
+        "step": step,
+        "architecture": dataclasses.asdict(network.architecture),
+        "spec": dataclasses.asdict(network.spec),
+        "network": dict(network.state_dict()),
+    }
+
+
+def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
+    """Load saved weights, or say how they differ from this network and game."""
+    for section in ("spec", "architecture"):
+        current = dataclasses.asdict(getattr(network, section))
+        for name, saved in weights[section].items():
+            now = list(current[name]) if isinstance(current[name], tuple) else current[name]
+            if now != saved:
+                raise UsageError(
+                    f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
+                    f"and this game and these flags give {now}. Use the run's own settings."
+                )
+    network.load_state_dict(weights["network"])

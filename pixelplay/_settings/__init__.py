@@ -1,0 +1,1 @@
+"""Settings: declared once in dataclasses, layered from presets, files and flags."""

@@ -1,0 +1,160 @@
+"""The settings that scripts share. The first line of each docstring heads a group in --help."""
+
+from dataclasses import dataclass
+
+from pixelplay._settings.fields import Resolution, setting
+
+PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
+FAMILIES = (*PIXEL_FAMILIES, "vectors")
+
+# fmt: off
+
+
+@dataclass(kw_only=True)
+class GameSettings:
+    """The game."""
+
+    env: str = setting("Breakout", "an Atari game, a Gymnasium id, or path/to/file.py:factory",
+                       fixed=True, metavar="GAME")
+    frame_skip: int = setting(1, "frames that an action is held for", at_least=1,
+                              shown_default="4 for Atari, else 1")
+    frame_stack: int = setting(4, "how many of the latest screens the network sees", at_least=1,
+                               at_most=32, fixed=True, shown_default="4; 1 for vectors")
+    resolution: Resolution | None = setting(
+        None, "size of a screen as the network sees it", fixed=True, families=PIXEL_FAMILIES,
+        shown_default="84x84", metavar="HxW")
+    crop: tuple[int, ...] = setting(
+        (), "top,bottom,left,right: the rows and columns kept before resizing, ends excluded",
+        at_least=0, fixed=True, families=("atari", "doom", "images"))
+    color: bool = setting(False, "show the network colour, not grey", fixed=True,
+                          families=PIXEL_FAMILIES)
+    frame_pool: str = setting("last", "how a step's last two frames make its screen",
+                              choices=("max", "mean", "last"), families=("atari",),
+                              shown_default="max for Atari")
+    sticky: float = setting(0.0, "chance in each frame that the previous action repeats",
+                            at_least=0, at_most=1, families=("atari",), metavar="P",
+                            shown_default="0; 0.25 for -v0 and -v5 ids")
+    noop_max: int = setting(0, "most frames of doing nothing at the start of an episode",
+                            at_least=0, families=("atari",), shown_default="30 for Atari")
+    fire_reset: bool = setting(False, "press FIRE at the start and after a lost life",
+                               families=("atari",), shown_default="on for Atari")
+    life_loss_terminal: bool = setting(False, "a lost life ends the return, though not the game",
+                                       families=("atari",), shown_default="on for Atari")
+    max_episode_frames: int = setting(108_000, "cut an episode after this many frames",
+                                      at_least=1, shown_default="the game's own, else 108000")
+    reward_clip: bool = setting(False, "clip the learning reward to [-1, 1], after scaling",
+                                shown_default="on for Atari")
+    reward_scale: float = setting(1.0, "multiplies the learning reward", above=0)
+
+
+@dataclass(kw_only=True)
+class NetworkSettings:
+    """The network."""
+
+    network: str = setting("nature", "the encoder; vectors take mlp", fixed=True,
+                           choices=("nature", "nips", "small", "kung-fu", "mlp"))
+    hidden_size: int | None = setting(None, "width of the dense layers", at_least=1,
+                                      at_most=16_384, fixed=True,
+                                      shown_default="the encoder's own")
+    layer_norm: str = setting("off", "which layers get a LayerNorm before their ReLU",
+                              choices=("off", "dense", "all"), fixed=True)
+    center_input: bool = setting(False, "subtract the mean screen of early play and scale by "
+                                 "its spread, in place of dividing by 255", fixed=True)
+
+
+@dataclass(kw_only=True)
+class OptimizerSettings:
+    """The optimiser."""
+
+    optimizer: str = setting("rmsprop", "the update rule",
+                             choices=("adam", "radam", "rmsprop", "adagrad", "sgd"))
+    lr: float = setting(2.5e-4, "learning rate", above=0)
+    lr_end: float | None = setting(None, "the learning rate moves linearly to this", at_least=0)
+    lr_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True)
+    optimizer_eps: float | None = setting(
+        None, "keeps the divisor above zero; under the root for rmsprop", above=0,
+        shown_default="0.01 for rmsprop and adagrad, 1e-8 for adam and radam")
+    rmsprop_decay: float = setting(0.99, "decay of RMSProp's averages", at_least=0, below=1)
+    rmsprop_centered: bool = setting(False, "divide by the gradient's spread, not its size")
+    rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0)
+    weight_decay: float = setting(0.0, "L2 penalty, added to the gradient", at_least=0)
+    clip: float = setting(0.0, "limit on the gradient; 0 is none", at_least=0)
+    clip_type: str = setting("global", "what the limit applies to: the norm of the whole gradient, "
+                             "of each tensor or of each unit's weights, or each element",
+                             choices=("global", "tensor", "unit", "value"))
+
+
+@dataclass(kw_only=True)
+class RunSettings:
+    """The run."""
+
+    preset: str | None = setting(None, "a named recipe", fixed=True, metavar="NAME",
+                                 shown_default="the classic settings")
+    steps: int = setting(50_000_000, "the run's total steps, also on resume", at_least=1)
+    episodes: int | None = setting(None, "also finish after this many episodes", at_least=1)
+    max_minutes: float | None = setting(None, "save and stop after this long", above=0,
+                                        launch=True)
+    seed: int | None = setting(None, "seeds the weights, the games and every draw", at_least=0,
+                               shown_default="a random one, recorded")
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
+    threads: int | None = setting(None, "threads for the network's arithmetic", at_least=1,
+                                  at_most=1024, launch=True,
+                                  shown_default="the cores allowed, at most 8")
+    num_envs: int = setting(1, "environments played at once, per worker", at_least=1,
+                            at_most=4096, fixed=True)
+    gamma: float = setting(0.99, "discount per step", at_least=0, at_most=1)
+    run_dir: str | None = setting(None, "the run folder", launch=True, metavar="DIR",
+                                  shown_default="a new folder under runs/")
+    resume: str | None = setting(None, "carry on the run in this folder", launch=True,
+                                 metavar="DIR")
+    resume_if_exists: bool = setting(False, "carry on the run in --run-dir if there is one",
+                                     launch=True)
+    checkpoint: str | None = setting(
+        None, "with --resume: the weights to --test, or to start a new --run-dir from",
+        launch=True, metavar="latest|best|STEP")
+    test: bool = setting(False, "with --resume: watch that run's agent in a window", launch=True)
+
+
+@dataclass(kw_only=True)
+class LogSettings:
+    """Logs, checkpoints and evaluation."""
+
+    log_every: int = setting(10_000, "steps between rows of progress.csv", at_least=1)
+    save_every: int = setting(250_000, "steps between checkpoints; 0 saves only on stopping",
+                              at_least=0)
+    keep_every: int = setting(0, "steps between weights that are kept for good; 0 is never",
+                              at_least=0)
+    eval_every: int = setting(250_000, "steps between evaluations, with one more at the end; "
+                              "0 is never", at_least=0)
+    eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1)
+
+
+@dataclass(kw_only=True)
+class TrainingSettings(LogSettings, OptimizerSettings, NetworkSettings, GameSettings, RunSettings):
+    """What every training script has."""
+
+
+@dataclass(kw_only=True)
+class QLearningSettings(TrainingSettings):
+    """Q-learning."""
+
+    epsilon_start: float = setting(1.0, "chance of a random action, at first", at_least=0,
+                                   at_most=1)
+    epsilon_end: float = setting(0.1, "and in the end", at_least=0, at_most=1)
+    epsilon_steps: int = setting(1_000_000, "steps from one to the other", at_least=0,
+                                 replaces="epsilon_episodes")
+    epsilon_episodes: int | None = setting(None, "count that in episodes instead", at_least=1)
+    epsilon_schedule: str = setting("linear", "the shape of the fall",
+                                    choices=("linear", "exponential"))
+    eval_epsilon: float = setting(0.05, "chance of a random action in evaluation", at_least=0,
+                                  at_most=1)
+    target_every: int = setting(10_000, "steps between copies to the target network", at_least=0,
+                                replaces="target_every_episodes")
+    target_every_episodes: int | None = setting(None, "count that in episodes instead",
+                                                at_least=1)
+    batch_size: int = setting(32, "transitions in an update", at_least=1, at_most=65_536)
+    loss: str = setting("huber", "the penalty on a TD error e: Huber with threshold 1, e^2, "
+                        "e^2 / 2, or e^2 / actions",
+                        choices=("huber", "squared", "half-squared", "squared-per-action"))
+    loss_reduction: str = setting("sum", "how the penalties of a batch combine",
+                                  choices=("sum", "mean"))

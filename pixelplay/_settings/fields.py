@@ -1,0 +1,201 @@
+"""Declaring a setting, and turning text into its value."""
+
+import dataclasses
+import functools
+import math
+import re
+import types
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+from pixelplay._errors import UsageError, suggestion
+
+_MULTIPLIERS = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_TRUE = ("true", "yes", "on", "1")
+_FALSE = ("false", "no", "off", "0")
+_NOTHING = ("none", "null", "~", "")
+
+
+class Resolution(NamedTuple):
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width}"
+
+
+@dataclass(frozen=True)
+class Rules:
+    help: str
+    choices: Sequence[str] = ()
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    fixed: bool = False
+    launch: bool = False
+    horizon: bool = False
+    families: Sequence[str] = ()
+    replaces: str | None = None
+    shown_default: str | None = None
+    metavar: str | None = None
+
+
+def setting(default: Any, help: str, **rules: Any) -> Any:
+    """A dataclass field that is also a flag and a key in settings files.
+
+    choices, at_least, above, at_most, below: the values allowed (of each item, for a list).
+    fixed: cannot change on resume.
+    launch: belongs to one launch, and is not recorded in config.yaml.
+    horizon: when unset, becomes `steps` at the first start and then stays.
+    families: the game families it applies to; the others only take its default.
+    replaces: another setting, which giving this one unsets.
+    shown_default, metavar: what --help prints.
+    """
+    return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One setting of a settings class."""
+
+    name: str
+    kind: Any
+    optional: bool
+    default: Any
+    group: str
+    rules: Rules
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def parse(self, text: str | list[str], where: str) -> Any:
+        """The checked value of `text`. `where` names its source in the message."""
+        try:
+            return self._parse(text)
+        except ValueError as problem:
+            raise UsageError(f"{where} {problem}") from None
+
+    def _parse(self, text: str | list[str]) -> Any:
+        if typing.get_origin(self.kind) is tuple:
+            if isinstance(text, str):
+                text = [] if text.lower() in _NOTHING else text.replace(",", " ").split()
+            return tuple(self._parse_one(item, typing.get_args(self.kind)[0]) for item in text)
+        if isinstance(text, list):
+            if self.kind is not Resolution:
+                raise ValueError("takes one value, not a list.")
+            text = "x".join(text)
+        if self.optional and text.strip().lower() in _NOTHING:
+            return None
+        return self._parse_one(text, self.kind)
+
+    def _parse_one(self, text: str, kind: type) -> Any:
+        if kind is bool:
+            return _parse_switch(text)
+        if kind is Resolution:
+            return _parse_resolution(text)
+        if kind is str:
+            return self._choose(text)
+        return self._check_range(parse_number(text, whole=kind is int))
+
+    def _choose(self, text: str) -> str:
+        choices = self.rules.choices
+        if not choices:
+            return text
+        choice = text.strip().lower().replace("_", "-")
+        if choice not in choices:
+            hint = suggestion(choice, choices)
+            raise ValueError(f"must be one of {', '.join(choices)}, not {text!r}.{hint}")
+        return choice
+
+    def _check_range(self, number: float) -> float:
+        rules = self.rules
+        if rules.at_least is not None and number < rules.at_least:
+            raise ValueError(f"must be at least {rules.at_least}, not {number}.")
+        if rules.above is not None and number <= rules.above:
+            raise ValueError(f"must be above {rules.above}, not {number}.")
+        if rules.at_most is not None and number > rules.at_most:
+            raise ValueError(f"must be at most {rules.at_most}, not {number}.")
+        if rules.below is not None and number >= rules.below:
+            raise ValueError(f"must be below {rules.below}, not {number}.")
+        return number
+
+
+def parse_number(text: str, whole: bool) -> int | float:
+    """Reads 50000, 50_000, 5e4, 50k and 1.5M."""
+    digits = text.strip().lower()
+    multiplier = _MULTIPLIERS.get(digits[-1:], 1)
+    try:
+        number = Decimal(digits[:-1] if multiplier > 1 else digits)
+        finite = math.isfinite(float(number) * multiplier)
+    except (InvalidOperation, ValueError):
+        finite = False
+    if not finite:
+        example = "4, 50k or 1.5M" if whole else "0.5 or 1e-4"
+        raise ValueError(f"must be a number such as {example}, not {text!r}.")
+    number *= multiplier
+    if not whole:
+        return float(number)
+    if number != number.to_integral_value() or abs(number) >= 2**63:
+        raise ValueError(f"must be a whole number below 2^63, not {text!r}.")
+    return int(number)
+
+
+def _parse_switch(text: str) -> bool:
+    word = text.strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise ValueError(f"must be true or false, not {text!r}.")
+    return word in _TRUE
+
+
+def _parse_resolution(text: str) -> Resolution:
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[x×]\s*(\d+)\s*)?", text.lower())
+    if match is None:
+        raise ValueError(f"must be HEIGHTxWIDTH, such as 84x84, not {text!r}.")
+    size = Resolution(int(match[1]), int(match[2] or match[1]))
+    if min(size) < 1 or max(size) > 2048:
+        raise ValueError(f"must have sides from 1 to 2048, not {text!r}.")
+    return size
+
+
+@functools.cache
+def declared(settings_class: type) -> dict[str, Declared]:
+    """Every setting of a class. A subclass may change a default by plain assignment."""
+    hints = typing.get_type_hints(settings_class)
+    defaults = {field.name: field.default for field in dataclasses.fields(settings_class)}
+    found: dict[str, Declared] = {}
+    for owner in reversed(settings_class.__mro__[:-1]):
+        for field in dataclasses.fields(owner):
+            if field.name in found:
+                continue
+            kind = hints[field.name]
+            optional = isinstance(kind, types.UnionType)
+            found[field.name] = Declared(
+                name=field.name,
+                kind=typing.get_args(kind)[0] if optional else kind,
+                optional=optional,
+                default=defaults[field.name],
+                group=(owner.__doc__ or "").splitlines()[0].rstrip("."),
+                rules=field.metadata["rules"],
+            )
+    return found
+
+
+def plain(value: Any) -> Any:
+    """A setting's value as YAML and JSON hold it."""
+    if isinstance(value, Resolution):
+        return str(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def recorded(settings: Any, settings_class: type | None = None) -> dict[str, Any]:
+    """The plain values that describe a run, of all its settings or of one base class."""
+    return {
+        name: plain(getattr(settings, name))
+        for name, entry in declared(settings_class or type(settings)).items()
+        if not entry.rules.launch
+    }

@@ -1,0 +1,91 @@
+"""Reading and writing settings files."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._settings.fields import declared, recorded
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 3
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A file's keys, in lower case with underscores, and its values, as text.
+
+    Values stay text because YAML's own guesses are wrong for us: 1e-4 is a string to it and
+    `off` a boolean. The type of each setting decides instead.
+    """
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the settings file {path}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for a settings file.")
+    try:
+        _check_shape(content, path)
+        root = yaml.compose(content, Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML: {_describe(error)}.") from None
+    if root is None or root.value == "":
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise UsageError(f"{path} must hold lines of the form `name: value`.")
+    return _mapping(root, path)
+
+
+def _check_shape(content: bytes, path: Path) -> None:
+    depth = 0
+    for event in yaml.parse(content, Loader=yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{path} nests more than {MAX_DEPTH} levels deep; settings are flat.")
+        if isinstance(event, yaml.AliasEvent):
+            raise UsageError(f"{path} uses the alias *{event.anchor}; write the value out.")
+
+
+def _describe(error: yaml.YAMLError) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}"
+    return str(error).splitlines()[0] + " (save it as UTF-8)"
+
+
+def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key_node, value_node in node.value:
+        key = str(key_node.value).strip().lstrip("-").lower().replace("-", "_")
+        if key in values:
+            line = key_node.start_mark.line + 1
+            raise UsageError(f"{path}, line {line}: {key} is given twice; remove one.")
+        if isinstance(value_node, yaml.MappingNode):
+            values[key] = _mapping(value_node, path)
+        elif isinstance(value_node, yaml.SequenceNode):
+            values[key] = [str(item.value) for item in value_node.value]
+        else:
+            values[key] = value_node.value
+    return values
+
+
+def parse_mapping(texts: dict[str, Any], settings_class: type, path: Path) -> dict[str, Any]:
+    """The typed values of a mapping that was read from `path`."""
+    known = declared(settings_class)
+    values = {}
+    for key, text in texts.items():
+        if key not in known:
+            raise UsageError(f"{path}: unknown setting {key!r}.{suggestion(key, known)}")
+        if isinstance(text, dict):
+            raise UsageError(f"{path}: {key} takes a value, not a nested section.")
+        values[key] = known[key].parse(text, f"{path}: {key}")
+    return values
+
+
+def read_settings(path: Path, settings_class: type) -> dict[str, Any]:
+    return parse_mapping(read_mapping(path), settings_class, path)
+
+
+def as_yaml(settings: Any) -> str:
+    return yaml.safe_dump(recorded(settings), sort_keys=False, allow_unicode=True)

@@ -1,0 +1,62 @@
+"""An argparse parser made from a settings class."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._settings.fields import Declared, declared, plain
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, script: str, settings_class: type, description: str) -> None:
+        super().__init__(
+            prog=f"{script}.py",
+            usage="%(prog)s [flags]",
+            description=description,
+            epilog="Counts accept 50000, 50_000, 5e4, 50k and 1.5M.",
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        self._known = declared(settings_class)
+        self.groups: dict[str, Any] = {}
+        for entry in self._known.values():
+            if entry.group not in self.groups:
+                self.groups[entry.group] = self.add_argument_group(entry.group)
+            self.groups[entry.group].add_argument(entry.flag, help=_help(entry), **_form(entry))
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See --help.")
+
+    def given(self, argv: Sequence[str] | None) -> dict[str, Any]:
+        """The values of the flags on this command line, and of no others."""
+        namespace, unknown = self.parse_known_args(argv)
+        if unknown:
+            flag = next((word for word in unknown if word.startswith("-")), unknown[0])
+            hint = suggestion(flag.split("=")[0], self._option_string_actions) or " See --help."
+            raise UsageError(f"unknown argument {flag}.{hint}")
+        values = vars(namespace)
+        for name, text in values.items():
+            if name in self._known and isinstance(text, str):
+                values[name] = self._known[name].parse(text, self._known[name].flag)
+        return values
+
+
+def _form(entry: Declared) -> dict[str, Any]:
+    if entry.kind is bool:
+        return {"action": "store_true" if entry.rules.launch else argparse.BooleanOptionalAction}
+    by_kind = {int: "N", float: "X", str: "TEXT"}.get(entry.kind, "LIST")
+    return {"metavar": entry.rules.metavar or "|".join(entry.rules.choices) or by_kind}
+
+
+def _help(entry: Declared) -> str:
+    rules = entry.rules
+    if rules.shown_default:
+        shown = rules.shown_default
+    elif rules.horizon and entry.default is None:
+        shown = "--steps at the first start"
+    elif entry.kind is bool:
+        shown = "on" if entry.default else "off"
+    else:
+        shown = "none" if entry.default in (None, ()) else str(plain(entry.default))
+    return f"{rules.help} (default: {shown})".replace("%", "%%")

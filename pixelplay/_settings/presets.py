@@ -1,0 +1,44 @@
+"""Named recipes: one YAML file each, under `pixelplay/_presets/SCRIPT/`.
+
+A preset is a settings file that may also have a `pixels` section and one for each game family.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._settings.common import FAMILIES, PIXEL_FAMILIES
+from pixelplay._settings.fields import declared
+from pixelplay._settings.files import parse_mapping, read_mapping
+
+_FOLDER = Path(__file__).parent.parent / "_presets"
+
+
+def preset_names(script: str) -> list[str]:
+    return sorted(path.stem for path in (_FOLDER / script).glob("*.yaml"))
+
+
+def canonical_preset(script: str, name: str) -> str:
+    names = preset_names(script)
+    canonical = name.lower().replace("_", "-")
+    if canonical not in names:
+        raise UsageError(
+            f"{script} has no preset {name!r}; it has {', '.join(names)}.{suggestion(name, names)}"
+        )
+    return canonical
+
+
+def read_preset(script: str, name: str, settings_class: type, family: str) -> dict[str, Any]:
+    """The values that a preset gives for a game of this family."""
+    path = _FOLDER / script / f"{name}.yaml"
+    texts = read_mapping(path)
+    sections = {section: texts.pop(section, {}) for section in ("pixels", *FAMILIES)}
+    if family in PIXEL_FAMILIES:
+        texts |= sections["pixels"]
+    texts |= sections[family]
+    known = declared(settings_class)
+    return {
+        key: value
+        for key, value in parse_mapping(texts, settings_class, path).items()
+        if family in (known[key].rules.families or FAMILIES)
+    }

@@ -1,0 +1,198 @@
+"""Deep Q-learning from a replay: DQN, with Double, dueling, n-step and prioritised variants.
+
+The defaults are those of Mnih et al. 2015. See docs/dqn.md.
+"""
+
+import copy
+import functools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+import envs
+import losses
+import models
+import test_agent
+from pixelplay import (
+    Columns,
+    EpisodeValues,
+    Learner,
+    Optimizer,
+    QLearningSettings,
+    Run,
+    UsageError,
+    crossed,
+    exploration,
+    launch,
+    linear,
+    setting,
+    to_device,
+)
+from replay import PrioritizedReplay, Replay, Transitions
+
+_HELD_OUT_STATES = 3200
+_CALIBRATION_STATES = 2000
+
+# fmt: off
+
+
+@dataclass(kw_only=True)
+class Settings(QLearningSettings):
+    """Replay DQN."""
+
+    replay_size: int = setting(1_000_000, "screens that the replay holds", at_least=1, fixed=True)
+    learning_starts: int = setting(50_000, "steps played before the first update", at_least=0)
+    train_every: int = setting(4, "steps for each update", at_least=1)
+    n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
+    double: bool = setting(False, "the online network picks the action to bootstrap from")
+    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
+    dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
+                                at_least=0, at_most=16_384, fixed=True)
+    prioritized: bool = setting(False, "replay transitions more often, the larger their error")
+    priority_exponent: float = setting(0.6, "priority is (|error| + 0.01) to this power",
+                                       at_least=0, at_most=2)
+    importance_weights: bool = setting(True, "correct the bias of prioritised sampling")
+    importance_exponent: float = setting(0.4, "strength of that correction at first; it rises to 1",
+                                         at_least=0, at_most=1)
+    importance_steps: int | None = setting(None, "steps until it is 1", at_least=1, horizon=True)
+
+    num_envs: int = 4
+    rmsprop_decay: float = 0.95
+    rmsprop_centered: bool = True
+
+    def __post_init__(self) -> None:
+        # The newest n steps are still waiting for their returns, and cannot be drawn.
+        least = 2 * self.num_envs * (self.n_step + 2)
+        if self.replay_size < least:
+            raise UsageError(f"--replay-size must be at least {least} for --num-envs "
+                             f"{self.num_envs} and --n-step {self.n_step}.")
+
+
+# fmt: on
+
+
+def train(settings: Settings, run: Run) -> None:
+    with envs.make(settings, settings.num_envs, run.seed("games")) as games:
+        network = models.build(games.spec, models.architecture("q", settings)).to(run.device)
+        target = copy.deepcopy(network).requires_grad_(False)
+        optimizer = Optimizer(network.parameters(), settings)
+        replay = _make_replay(settings, games)
+        rng = np.random.default_rng(run.seed("agent"))
+        episode_values = EpisodeValues(len(games))
+
+        def epsilon() -> float:
+            return exploration(settings, run.step, run.episodes)
+
+        learner = Learner(
+            network=network,
+            make_games=functools.partial(envs.make, settings),
+            state={"target": target, "optimizer": optimizer, "rng": rng},
+            replay=replay,
+            columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q"), ("mean_q",)),
+            schedules=lambda: {"epsilon": epsilon()},
+            probe=lambda: _held_out_value(network, replay, run),
+        )
+        with run.start(learner):
+            if run.step == 0:  # the weights may have come from another run
+                target.load_state_dict(network.state_dict())
+            replay.begin(games.observation)
+            state = network.initial_state(len(games))
+            while run.keeps_going():
+                step_before, episodes_before = run.step, run.episodes
+
+                # Play one step in every environment.
+                decision = network.act(games.observation, state, rng, epsilon())
+                step = games.step(decision.actions)
+                replay.add(decision.actions, step)
+                run.step += len(games)
+                episode_values.add(decision.values)
+                for episode in step.episodes:
+                    run.log_episode(episode, **episode_values.pop(episode.env))
+
+                # Learn from the replay.
+                if replay.transitions_added >= settings.learning_starts and replay.can_sample():
+                    if network.encoder.needs_calibration:
+                        states = replay.sample_observations(_CALIBRATION_STATES, rng)
+                        network.encoder.calibrate(states)
+                        target.load_state_dict(network.state_dict())
+                    every = settings.train_every
+                    for _ in range(run.step // every - step_before // every):
+                        batch = _draw(replay, settings, run.step, rng)
+                        loss, td_errors, q = dqn_loss(network, target, batch, settings)
+                        optimizer.minimize(loss, run.lr)
+                        run.metrics.add(loss=loss, mean_q=q.amax(1).mean())
+                        if isinstance(replay, PrioritizedReplay):
+                            replay.update_priorities(batch.slots, td_errors.cpu().numpy())
+
+                # Let the target network catch up.
+                if settings.target_every_episodes:
+                    due = crossed(episodes_before, run.episodes, settings.target_every_episodes)
+                else:
+                    due = crossed(step_before, run.step, max(1, settings.target_every))
+                if due:
+                    target.load_state_dict(network.state_dict())
+
+
+def dqn_loss(
+    network: torch.nn.Module, target: torch.nn.Module, batch: Transitions, settings: Settings
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The loss [], the TD errors [B] and the action values [B, A] of a batch."""
+    with torch.no_grad():
+        next_q = target(batch.next_observations)
+        selector = network(batch.next_observations) if settings.double else None
+    actions, returns, discounts = (
+        to_device(array, next_q.device) for array in (batch.actions, batch.returns, batch.discounts)
+    )
+    weights = None if batch.weights is None else to_device(batch.weights, next_q.device)
+    targets = losses.q_learning_targets(returns, discounts, next_q, selector)
+    q = network(batch.observations)
+    loss, td_errors = losses.q_learning_loss(
+        q, actions, targets, settings.loss, settings.loss_reduction, weights
+    )
+    return loss, td_errors, q.detach()
+
+
+def _make_replay(settings: Settings, games: envs.Batch) -> Replay:
+    shape = games.spec, settings.replay_size, len(games), settings.n_step, settings.gamma
+    if settings.prioritized:
+        return PrioritizedReplay(*shape, exponent=settings.priority_exponent)
+    return Replay(*shape)
+
+
+def _draw(replay: Replay, settings: Settings, step: int, rng: np.random.Generator) -> Transitions:
+    if isinstance(replay, PrioritizedReplay) and settings.importance_weights:
+        beta = linear(settings.importance_exponent, 1.0, step, settings.importance_steps)
+        return replay.sample(settings.batch_size, rng, beta)
+    return replay.sample(settings.batch_size, rng)
+
+
+@torch.no_grad()
+def _held_out_value(network: models.Network, replay: Replay, run: Run) -> dict[str, float]:
+    """max Q over states that are drawn once and kept: a far smoother curve than the score."""
+    if replay.held_out is None:
+        if not replay.can_sample():
+            return {}
+        # A stream of its own, so that evaluating does not change the training.
+        rng = np.random.default_rng(run.seed("held-out"))
+        replay.held_out = replay.sample_observations(_HELD_OUT_STATES, rng)
+    parts = (replay.held_out.take(slice(i, i + 100)) for i in range(0, _HELD_OUT_STATES, 100))
+    return {"mean_q": float(torch.cat([network(part).amax(1) for part in parts]).mean())}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return launch(
+        "train_dqn",
+        Settings,
+        argv,
+        description=__doc__,
+        train=train,
+        describe_game=envs.describe,
+        test=test_agent.test,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
