@@ -1,11 +1,12 @@
 """From a game's name to a batch of running environments: the protocol, the skip and the stack."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import ale_py
 import cv2
 import numpy as np
+import torch
 
 from pixelplay import (
     Environment,
@@ -16,50 +17,74 @@ from pixelplay import (
     Observation,
     Outcome,
     Resolution,
+    RunError,
     Step,
     UsageError,
 )
-from pixelplay._games import atari_names, gym_loading
+from pixelplay._games import atari_names, doom_config, doom_engine, gym_loading
+from pixelplay._games.built_in_environment import BUILT_IN_GAMES, BuiltInEnvironment
+from pixelplay._games.doom_actions import action_set
 from pixelplay._games.gym_environment import GymEnvironment
+from pixelplay._games.screens import shrink
+from pixelplay._games.stepping import Stepper
+from pixelplay._run.console import warn
 
-_ATARI_DEFAULTS = {
+_SQUARE = {"resolution": Resolution(84, 84)}
+_ATARI_DEFAULTS = _SQUARE | {
     "frame_skip": 4,
-    "resolution": Resolution(84, 84),
     "frame_pool": "max",
     "noop_max": 30,
     "fire_reset": True,
     "life_loss_terminal": True,
     "reward_clip": True,
 }
+_DOOM_DEFAULTS = {"frame_skip": 4, "resolution": Resolution(60, 80), "game_variables": True}
 _FIRE_FRAMES = 4
+_MOST_CRASHES_IN_A_ROW = 3
 
 
 def describe(name: str) -> GameInfo:
     """Which family a name belongs to, and that family's default settings."""
+    if doom_config.is_doom(name):
+        name = doom_config.canonical_name(name)
+        return GameInfo(name, "doom", _DOOM_DEFAULTS | doom_config.scenario_defaults(name))
+    if game := BUILT_IN_GAMES.get(name.lower()):
+        name = name.lower()
+        return GameInfo(name, name, _SQUARE | {"max_episode_frames": game.frame_limit})
     if rom := atari_names.find_rom(name):
         return GameInfo(name, "atari", _ATARI_DEFAULTS | {"sticky": rom.sticky})
 
     if factory := gym_loading.split_factory(name):
         name = f"{factory[0]}:{factory[1]}"
-    with gym_loading.load_gym_env(name, other_games=atari_names.atari_games()) as env:
+    others = [*atari_names.atari_games(), *BUILT_IN_GAMES, "doom:basic"]
+    with gym_loading.load_gym_env(name, other_games=others) as env:
         limit = {"max_episode_frames": gym_loading.own_time_limit(env) or 108_000}
-        if gym_loading.shows_images(env.observation_space):
-            return GameInfo(name, "images", limit | {"resolution": Resolution(84, 84)})
-        return GameInfo(name, "vectors", limit | {"frame_stack": 1, "network": "mlp"})
+        images = gym_loading.shows_images(env.observation_space)
+    if images:
+        return GameInfo(name, "images", limit | _SQUARE)
+    return GameInfo(name, "vectors", limit | {"frame_stack": 1, "network": "mlp"})
 
 
 def make(
     settings: GameSettings, count: int, seed: int | Sequence[int], render: bool = False
 ) -> "Batch":
     """`count` environments with unrelated seeds. `render` readies them for a window or video."""
-    seeds = np.random.SeedSequence(seed).generate_state(count) >> 1  # ALE's are below 2^31
-    return Batch([_start(settings, int(own_seed), render) for own_seed in seeds], settings)
+    name = settings.env
+    seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
+    if doom_config.is_doom(name):
+        scenario = doom_config.load_scenario(doom_config.canonical_name(name))
+        doom_engine.prepare_for_engines(count)
+        threads = torch.get_num_threads()  # this process's share of the cores
+        return Batch(lambda seed: _Doom(scenario, settings, seed), seeds, settings, threads)
 
+    def start(seed: int) -> Environment:
+        if game := BUILT_IN_GAMES.get(name):
+            return BuiltInEnvironment(game(settings.resolution or (84, 84), settings.color), seed)
+        if rom := atari_names.find_rom(name):
+            return _Atari(rom.id, settings, seed)
+        return GymEnvironment(gym_loading.load_gym_env(name, render), seed)
 
-def _start(settings: GameSettings, seed: int, render: bool) -> Environment:
-    if rom := atari_names.find_rom(settings.env):
-        return _Atari(rom.id, settings, seed)
-    return GymEnvironment(gym_loading.load_gym_env(settings.env, render), seed)
+    return Batch(start, seeds, settings)
 
 
 class _Atari(Environment):
@@ -139,105 +164,204 @@ class _Atari(Environment):
         """The emulator is only memory."""
 
 
+class _Doom(Environment):
+    """A ViZDoom engine. If it crashes, the episode is cut as if by time and a new one starts."""
+
+    frames_per_second = 35
+
+    def __init__(self, scenario: doom_config.Scenario, settings: GameSettings, seed: int) -> None:
+        super().__init__()
+        self._scenario, self._rng = scenario, np.random.default_rng(seed)
+        self._crashes_in_a_row = 0
+        self._engine = self._start_engine()
+        game = self._engine.game
+        self._actions = action_set([button.name for button in game.get_available_buttons()])
+        self.num_actions = len(self._actions)
+        names = [variable.name for variable in game.get_available_game_variables()]
+        names = names if settings.game_variables else []
+        self._scales = np.array(
+            settings.variable_scales or [*map(doom_config.default_scale, names)]
+        )
+        if len(self._scales) != len(names):
+            self.close()
+            raise UsageError(
+                f"--variable-scales needs a number for each game variable in use: "
+                f"{', '.join(names) or 'there are none'}."
+            )
+
+    def _start_engine(self) -> doom_engine.Engine:
+        return doom_engine.Engine(self._scenario, int(self._rng.integers(2**31)))
+
+    def _restart_engine(self, error: Exception) -> None:
+        self._crashes_in_a_row += 1
+        if self._crashes_in_a_row > _MOST_CRASHES_IN_A_ROW:
+            raise RunError(f"the Doom engine keeps crashing on {self._scenario.path}: {error}")
+        warn(f"a Doom engine crashed ({error}); restarting it.")
+        self._engine.close()
+        self._engine = self._start_engine()
+
+    def reset(self) -> None:
+        self.score, self.frames = 0.0, 0
+        try:
+            self._engine.game.new_episode()
+            self._look()
+        except doom_engine.engine_errors() as error:
+            self._restart_engine(error)
+            self.reset()
+
+    def hold(self, action: int, frames: int) -> Outcome:
+        game, reward, over = self._engine.game, 0.0, False
+        # Only the last frame of a call is drawn, so viewers need a call for each.
+        for tics in [1] * frames if self.viewers else [frames]:
+            try:
+                before = game.get_episode_time()
+                gained = game.make_action(self._actions[action], tics)
+                over = game.is_episode_finished()
+                played = game.get_episode_time() - before
+                # At the end the engine draws nothing; a terminal screen is never learned from.
+                if not over:
+                    self._look()
+            except doom_engine.engine_errors() as error:
+                self._restart_engine(error)
+                return Outcome(reward, terminated=False, truncated=True)
+            reward += gained
+            self.score += gained
+            self.frames += played if 0 < played <= tics else tics
+            self.show_frame()
+            if over:
+                break
+        self._crashes_in_a_row = 0
+        return Outcome(reward, terminated=over)
+
+    def _look(self) -> None:
+        state = self._engine.game.get_state()
+        self._screen = state.screen_buffer
+        if len(self._scales):
+            self.variables = state.game_variables * self._scales
+
+    def screen(self) -> np.ndarray:
+        return self._screen
+
+    def picture(self) -> np.ndarray:
+        return self._screen
+
+    def close(self) -> None:
+        self._engine.close()
+
+
 class Batch:
-    """Environments that step together. One whose episode ends starts the next in the same step.
+    """B environments that step together. One whose episode ends starts the next in that step.
 
     The arrays that it returns are never written to again, so a rollout may keep them.
     """
 
-    def __init__(self, environments: list[Environment], settings: GameSettings) -> None:
-        self.environments = environments
-        self._settings = settings
-        self._steps = [0] * len(environments)
-        for environment in environments:
-            environment.reset()
-        self._check_crop()
-        screens = np.stack([self._shrink(environment.screen()) for environment in environments])
-        self.spec = GameSpec(
-            screens.shape[1:], settings.frame_stack, 0, environments[0].num_actions
-        )
+    def __init__(
+        self,
+        start: Callable[[int], Environment],
+        seeds: Sequence[int],
+        settings: GameSettings,
+        threads: int = 1,
+    ) -> None:
+        """`start` makes an environment from a seed."""
+        self._settings, self._stepper = settings, Stepper(threads)
+        self._steps = [0] * len(seeds)
+        started: dict[int, Environment] = {}
+        try:
+            try:
+                self._stepper.for_each(
+                    lambda index: started.update({index: start(seeds[index])}), range(len(seeds))
+                )
+            finally:
+                self.environments = [started[index] for index in sorted(started)]
+            for environment in self.environments:
+                environment.reset()
+            first = self.environments[0]
+            screen_shape = shrink(first.screen(), settings).shape
+        except BaseException:
+            self.close()
+            raise
+        # The extras are the game variables of each stacked step, then the last actions, one-hot.
+        self._variables_end = len(first.variables) * settings.frame_stack
+        num_extras = self._variables_end + first.num_actions * settings.last_actions
+        self.spec = GameSpec(screen_shape, settings.frame_stack, num_extras, first.num_actions)
         self.observation = Observation(
-            np.concatenate([screens] * settings.frame_stack, axis=1),
-            np.zeros((len(self), 0), np.float32),
+            np.empty((len(self), *self.spec.stack_shape), self.spec.dtype),
+            np.empty((len(self), num_extras), np.float32),
         )
+        for index in range(len(self)):
+            self._write_first(self.observation, index)
 
     def __len__(self) -> int:
         return len(self.environments)
 
-    def step(self, actions: np.ndarray, *, active: np.ndarray | None = None) -> Step:
-        """Hold actions [B] for the frame skip. Environments not `active` [B] stand still."""
+    def step(
+        self,
+        actions: np.ndarray,
+        repeats: np.ndarray | None = None,
+        *,
+        active: np.ndarray | None = None,
+    ) -> Step:
+        """Hold actions [B] for `repeats` [B] frames, or else for the frame skip.
+
+        Environments that are not `active` [B] stand still.
+        """
         settings, count = self._settings, len(self)
-        if actions.min() < 0 or actions.max() >= self.spec.num_actions:
-            raise ValueError(f"actions must be from 0 to {self.spec.num_actions - 1}: {actions}")
+        chosen = actions.tolist()
+        held = [settings.frame_skip] * count if repeats is None else repeats.tolist()
+        if min(chosen) < 0 or max(chosen) >= self.spec.num_actions or min(held) < 1:
+            raise ValueError(f"impossible actions {chosen} or repeats {held}")
         rewards, raw_rewards = np.zeros(count, np.float32), np.zeros(count)
         terminal, ended = np.zeros(count, bool), np.zeros(count, bool)
         episodes = []
-        channels = self.spec.screen_shape[0]
-        before = self.observation.stack
-        stack = np.concatenate([before[:, channels:], before[:, -channels:]], axis=1)
+        arrived = Observation(self.observation.stack.copy(), self.observation.extras.copy())
 
-        for index in range(count) if active is None else np.flatnonzero(active).tolist():
-            environment = self.environments[index]
+        def play(index: int) -> None:
+            environment, cap = self.environments[index], settings.max_episode_frames
             score_before = environment.score
-            frames = min(settings.frame_skip, settings.max_episode_frames - environment.frames)
-            outcome = environment.hold(int(actions[index]), frames)
+            outcome = environment.hold(chosen[index], min(held[index], cap - environment.frames))
             self._steps[index] += 1
-            stack[index, -channels:] = self._shrink(environment.screen())
+            self._write_next(arrived, index, chosen[index])
             rewards[index], raw_rewards[index] = outcome.reward, environment.score - score_before
-            terminal[index] = outcome.terminated or (
-                outcome.life_lost and settings.life_loss_terminal
-            )
-            out_of_time = outcome.truncated or environment.frames >= settings.max_episode_frames
-            if outcome.terminated or out_of_time:
+            if outcome.terminated or (outcome.life_lost and settings.life_loss_terminal):
+                terminal[index] = True
+            if outcome.terminated or outcome.truncated or environment.frames >= cap:
                 ended[index] = True
                 end = "terminated" if outcome.terminated else "truncated"
-                episodes.append(
-                    Episode(index, environment.score, self._steps[index], environment.frames, end)
-                )
+                steps, self._steps[index] = self._steps[index], 0
+                episodes.append(Episode(index, environment.score, steps, environment.frames, end))
+                environment.reset()
 
+        playing = range(count) if active is None else np.flatnonzero(active).tolist()
+        self._stepper.for_each(play, playing)
+        episodes.sort()
+        self.observation = arrived
+        if episodes:
+            self.observation = Observation(arrived.stack.copy(), arrived.extras.copy())
+            for episode in episodes:
+                self._write_first(self.observation, episode.env)
         rewards *= settings.reward_scale
         if settings.reward_clip:
             rewards = rewards.clip(-1, 1)
-        arrived = Observation(stack, self.observation.extras)
-        self.observation = self._restart(arrived, episodes) if episodes else arrived
         return Step(rewards, raw_rewards, terminal, ended, arrived, self.observation, episodes)
 
-    def _restart(self, arrived: Observation, episodes: list[Episode]) -> Observation:
-        stack = arrived.stack.copy()
-        for episode in episodes:
-            environment = self.environments[episode.env]
-            environment.reset()
-            self._steps[episode.env] = 0
-            screen = self._shrink(environment.screen())
-            stack[episode.env] = np.concatenate([screen] * self._settings.frame_stack)
-        return Observation(stack, arrived.extras)
+    def _write_first(self, observation: Observation, index: int) -> None:
+        """An episode's first screen fills the whole stack."""
+        environment, depth = self.environments[index], self._settings.frame_stack
+        screen = shrink(environment.screen(), self._settings)
+        observation.stack[index] = np.concatenate([screen] * depth)
+        observation.extras[index] = 0
+        observation.extras[index, : self._variables_end] = np.tile(environment.variables, depth)
 
-    def _shrink(self, screen: np.ndarray) -> np.ndarray:
-        """A game's screen as the network sees it: [channels, H, W], or a vector unchanged."""
-        settings = self._settings
-        if screen.ndim == 1:
-            return screen
-        if settings.crop:
-            top, bottom, left, right = settings.crop
-            screen = screen[top:bottom, left:right]
-        if screen.ndim == 3 and not settings.color:
-            screen = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
-        size = settings.resolution
-        if size and screen.shape[:2] != size:
-            screen = cv2.resize(screen, (size.width, size.height), interpolation=cv2.INTER_AREA)
-        return screen[None] if screen.ndim == 2 else screen.transpose(2, 0, 1)
-
-    def _check_crop(self) -> None:
-        crop, shape = self._settings.crop, self.environments[0].screen().shape
-        if crop and not (
-            len(crop) == 4 and crop[0] < crop[1] <= shape[0] and crop[2] < crop[3] <= shape[1]
-        ):
-            raise UsageError(
-                f"--crop must be top,bottom,left,right inside this game's {shape[0]}x{shape[1]} "
-                f"screen, not {','.join(map(str, crop))}. --crop none keeps all of it."
-            )
+    def _write_next(self, observation: Observation, index: int, action: int) -> None:
+        environment, extras = self.environments[index], observation.extras[index]
+        _push(observation.stack[index], shrink(environment.screen(), self._settings))
+        if self._variables_end:
+            _push(extras[: self._variables_end], environment.variables)
+        if self._settings.last_actions:
+            _push(extras[self._variables_end :], np.arange(self.spec.num_actions) == action)
 
     def close(self) -> None:
+        self._stepper.close()
         for environment in self.environments:
             environment.close()
 
@@ -246,3 +370,10 @@ class Batch:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _push(history: np.ndarray, newest: np.ndarray) -> None:
+    """Drop the oldest entry from the front of `history`, and put `newest` at its end."""
+    size = len(newest)
+    history[:-size] = history[size:]
+    history[-size:] = newest

@@ -46,5 +46,5 @@ def q_learning_loss(
         penalties = factor[penalty] * torch.square(targets - taken)
     if weights is not None:
         penalties = penalties * weights.detach()
-    loss = {"sum": torch.sum, "mean": torch.mean}[reduction](penalties)
+    loss = penalties.sum() if reduction == "sum" else penalties.mean()
     return loss, targets - taken.detach()

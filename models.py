@@ -3,6 +3,7 @@
 Shapes: B is the batch and A the number of actions.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class Architecture:
     center_input: bool = False
     dueling: bool = False
     dueling_size: int = 0
+    repeats: Sequence[int] = ()
 
 
 def architecture(kind: str, settings: NetworkSettings) -> Architecture:
@@ -153,6 +155,12 @@ class Network(nn.Module):
         self.spec = spec
         self.architecture = architecture
         self.encoder = Encoder(spec, architecture)
+        # The repeats to pick from, in rising order; none if the frame skip is used.
+        listed = architecture.repeats
+        self.repeat_choices = np.arange(1, listed[0] + 1) if len(listed) == 1 else np.unique(listed)
+
+    def repeat_index(self, repeats: Any) -> np.ndarray:
+        return np.searchsorted(self.repeat_choices, repeats)
 
     def initial_state(self, count: int) -> Any:
         """What `act` remembers between steps, for `count` environments at an episode's start."""
@@ -183,12 +191,16 @@ def _explore(
 
 
 class QNetwork(Network):
-    """Observations -> action values [B, A]."""
+    """Observations -> action values [B, A], or [B, A * R] for each of R repeats of each action."""
 
     def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
         super().__init__(spec, architecture)
         size, branch = self.encoder.size, architecture.dueling_size if architecture.dueling else 0
-        self.action_head = _head(size, branch, spec.num_actions)
+        repeats = self.repeat_choices
+        # The game's action, and the repeat, that each output stands for.
+        self.actions = np.arange(spec.num_actions).repeat(max(1, len(repeats)))
+        self.repeats = np.tile(repeats, spec.num_actions) if len(repeats) else None
+        self.action_head = _head(size, branch, len(self.actions))
         self.value_head = _head(size, branch, 1) if architecture.dueling else None
 
     def forward(self, observation: Observation) -> Tensor:
@@ -208,8 +220,15 @@ class QNetwork(Network):
         greedy: bool = False,
     ) -> Decision:
         q = self(observation).cpu().numpy()
-        actions = _explore(q.argmax(1), q.shape[1], epsilon, rng)
-        return Decision(actions, values=q.max(1), state=state)
+        choices = _explore(q.argmax(1), q.shape[1], epsilon, rng)
+        repeats = None if self.repeats is None else self.repeats[choices]
+        return Decision(self.actions[choices], q.max(1), state, repeats)
+
+    def outputs_of(self, decision: Decision) -> np.ndarray:
+        """Which output [B] each action and repeat of a decision came from."""
+        if self.repeats is None:
+            return decision.actions
+        return decision.actions * len(self.repeat_choices) + self.repeat_index(decision.repeats)
 
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:

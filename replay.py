@@ -31,9 +31,16 @@ class Replay:
     """Uniform sampling from the newest `capacity` slots."""
 
     def __init__(
-        self, spec: GameSpec, capacity: int, num_envs: int, n_step: int = 1, gamma: float = 0.99
+        self,
+        spec: GameSpec,
+        capacity: int,
+        num_envs: int,
+        n_step: int = 1,
+        gamma: float | np.ndarray = 0.99,
     ) -> None:
-        self._spec, self._capacity, self._n_step, self._gamma = spec, capacity, n_step, gamma
+        """`gamma` is one discount, or one for each action where actions differ in length."""
+        self._spec, self._capacity, self._n_step = spec, capacity, n_step
+        self._gammas = np.atleast_1d(gamma).astype(np.float32)
         # A step writes at most two slots an environment. The margin holds the older screens
         # of the oldest stacks.
         self.ring_size = capacity + 2 * num_envs * spec.frame_stack
@@ -48,7 +55,7 @@ class Replay:
         # 8 bytes for `_next`, and up to 32 for a priority tree.
         slot_bytes = 40 + sum(np.empty(*column).nbytes for column in layout.values())
         require_memory(slot_bytes * self.ring_size, f"--replay-size {capacity}")
-        self._ring = {
+        self._ring: dict[str, np.ndarray] = {
             name: np.zeros((self.ring_size, *shape), dtype)
             for name, (shape, dtype) in layout.items()
         }
@@ -137,7 +144,7 @@ class Replay:
             last = np.where(going, following, last)
             rows = last % size
             returns += going * discounts * ring["rewards"][rows]
-            discounts[going] *= self._gamma
+            discounts[going] *= self._gammas.take(ring["actions"][rows[going]], mode="clip")
             going &= ~ring["terminal"][rows]
         discounts[ring["terminal"][last % size]] = 0
         actions = ring["actions"][self._next[slots % size] % size].astype(np.int64)
@@ -189,7 +196,7 @@ class PrioritizedReplay(Replay):
         capacity: int,
         num_envs: int,
         n_step: int = 1,
-        gamma: float = 0.99,
+        gamma: float | np.ndarray = 0.99,
         exponent: float = 0.6,
         offset: float = 0.01,
     ) -> None:

@@ -160,8 +160,7 @@ def _output_path(name: str | None) -> Path | None:
 
 def _policy(settings: Settings, run: Path | None, games: envs.Batch) -> Policy:
     if settings.policy != "agent" or run is None:
-        noop = games.environments[0].noop_action
-        return FixedPolicy(games.spec.num_actions, noop if settings.policy == "noop" else None)
+        return FixedPolicy(games.spec.num_actions, 0 if settings.policy == "noop" else None)
     weights = read_weights(run, settings.checkpoint, warn)
     network = models.build(games.spec, models.Architecture(**weights["architecture"]))
     unpack_weights(network, weights)

@@ -22,6 +22,7 @@ from pixelplay import (
     Learner,
     Optimizer,
     QLearningSettings,
+    RepeatSettings,
     Run,
     UsageError,
     crossed,
@@ -40,7 +41,7 @@ _CALIBRATION_STATES = 2000
 
 
 @dataclass(kw_only=True)
-class Settings(QLearningSettings):
+class Settings(RepeatSettings, QLearningSettings):
     """Replay DQN."""
 
     replay_size: int = setting(1_000_000, "screens that the replay holds", at_least=1, fixed=True)
@@ -64,6 +65,7 @@ class Settings(QLearningSettings):
     rmsprop_centered: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         # The newest n steps are still waiting for their returns, and cannot be drawn.
         least = 2 * self.num_envs * (self.n_step + 2)
         if self.replay_size < least:
@@ -77,9 +79,10 @@ class Settings(QLearningSettings):
 def train(settings: Settings, run: Run) -> None:
     with envs.make(settings, settings.num_envs, run.seed("games")) as games:
         network = models.build(games.spec, models.architecture("q", settings)).to(run.device)
+        assert isinstance(network, models.QNetwork)
         target = copy.deepcopy(network).requires_grad_(False)
         optimizer = Optimizer(network.parameters(), settings)
-        replay = _make_replay(settings, games)
+        replay = _make_replay(settings, network)
         rng = np.random.default_rng(run.seed("agent"))
         episode_values = EpisodeValues(len(games))
 
@@ -105,12 +108,12 @@ def train(settings: Settings, run: Run) -> None:
 
                 # Play one step in every environment.
                 decision = network.act(games.observation, state, rng, epsilon())
-                step = games.step(decision.actions)
-                replay.add(decision.actions, step)
+                step = games.step(decision.actions, decision.repeats)
+                replay.add(network.outputs_of(decision), step)
                 run.step += len(games)
                 episode_values.add(decision.values)
                 for episode in step.episodes:
-                    run.log_episode(episode, **episode_values.pop(episode.env))
+                    run.log_episode(episode, episode_values.pop(episode.env))
 
                 # Learn from the replay.
                 if replay.transitions_added >= settings.learning_starts and replay.can_sample():
@@ -155,8 +158,11 @@ def dqn_loss(
     return loss, td_errors, q.detach()
 
 
-def _make_replay(settings: Settings, games: envs.Batch) -> Replay:
-    shape = games.spec, settings.replay_size, len(games), settings.n_step, settings.gamma
+def _make_replay(settings: Settings, network: models.QNetwork) -> Replay:
+    gamma: float | np.ndarray = settings.gamma
+    if settings.discount_by_repeat:
+        gamma = gamma ** (settings.frame_skip if network.repeats is None else network.repeats)
+    shape = network.spec, settings.replay_size, settings.num_envs, settings.n_step, gamma
     if settings.prioritized:
         return PrioritizedReplay(*shape, exponent=settings.priority_exponent)
     return Replay(*shape)

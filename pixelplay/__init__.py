@@ -1,4 +1,4 @@
-"""What the training scripts stand on. The names here are public; the modules behind them are not."""
+"""What the training scripts stand on. These names are public; the modules behind them are not."""
 
 from pixelplay._compute.devices import to_device
 from pixelplay._compute.machine import require_memory
@@ -23,6 +23,7 @@ from pixelplay._settings.common import (
     GameSettings,
     NetworkSettings,
     QLearningSettings,
+    RepeatSettings,
     TrainingSettings,
 )
 from pixelplay._settings.fields import Resolution, setting
@@ -43,6 +44,7 @@ __all__ = [
     "Optimizer",
     "Outcome",
     "QLearningSettings",
+    "RepeatSettings",
     "Resolution",
     "Run",
     "RunError",

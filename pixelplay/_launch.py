@@ -94,7 +94,7 @@ def _check_learning_rate(settings: TrainingSettings, step: int) -> None:
     if step < settings.steps and learning_rate(settings, step) == 0:
         raise UsageError(
             f"the learning rate reached zero at step {settings.lr_steps:,}, so more steps would "
-            "learn nothing. Set a later --lr-steps, or an --lr-end above zero."
+            "learn nothing. Set a later --lr-steps, or an --lr-end-fraction above zero."
         )
     if learning_rate(settings, settings.steps - 1) == 0:
         warn(f"the learning rate is zero from step {settings.lr_steps:,}; see --lr-steps.")

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from pixelplay._settings.common import OptimizerSettings
 
-_DEFAULT_EPS = {"adam": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01, "sgd": 0.0}
-
 
 class RMSProp(torch.optim.Optimizer):
     """weights -= lr * gradient / sqrt(v + eps).
@@ -51,7 +49,7 @@ class RMSProp(torch.optim.Optimizer):
 
 def _update_rule(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
     name = settings.optimizer
-    eps = settings.optimizer_eps or _DEFAULT_EPS[name]
+    eps = settings.optimizer_eps or 0.0
     common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     if name == "rmsprop":
         return RMSProp(parameters, settings, eps)

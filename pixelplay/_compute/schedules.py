@@ -24,9 +24,7 @@ def crossed(before: int, after: int, every: int | None) -> bool:
 
 
 def learning_rate(settings: OptimizerSettings, step: int) -> float:
-    if settings.lr_end is None:
-        return settings.lr
-    return linear(settings.lr, settings.lr_end, step, settings.lr_steps)
+    return settings.lr * linear(1.0, settings.lr_end_fraction, step, settings.lr_steps)
 
 
 def exploration(settings: QLearningSettings, step: int, episodes: int) -> float:

@@ -95,7 +95,7 @@ class Environment(ABC):
     frames_per_second: float
     score: float = 0.0  # of the episode so far
     frames: int = 0
-    noop_action: int = 0
+    variables: np.ndarray = np.zeros(0)  # numbers for the network, beside the screen
 
     def __init__(self) -> None:
         # Windows and videos: each is called with the picture of every frame.

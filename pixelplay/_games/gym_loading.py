@@ -29,7 +29,8 @@ def _load_factory(path: Path, function: str) -> Callable[..., Any]:
         raise UsageError(f"there is no file {path} to load the game from.")
     module_name = f"_pixelplay_game_{path.stem}"
     spec = importlib.util.spec_from_file_location(module_name, path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))  # so that it can import its neighbours
     try:

@@ -14,6 +14,7 @@ class Decision(NamedTuple):
     actions: np.ndarray  # [B]
     values: np.ndarray  # [B] max Q, or V
     state: Any  # to pass to the next `act`
+    repeats: np.ndarray | None = None  # [B] frames to hold each action, if the policy picks that
 
 
 class Policy(Protocol):
@@ -36,7 +37,9 @@ class Games(Protocol):
 
     def __len__(self) -> int: ...
 
-    def step(self, actions: np.ndarray, *, active: np.ndarray | None = None) -> Step: ...
+    def step(
+        self, actions: np.ndarray, repeats: np.ndarray | None, *, active: np.ndarray | None
+    ) -> Step: ...
 
 
 def play(
@@ -59,7 +62,7 @@ def play(
     while (active := quotas > 0).any():
         observation = games.observation
         decision = policy.act(observation, state, rng, epsilon, greedy)
-        step = games.step(decision.actions, active=active)
+        step = games.step(decision.actions, decision.repeats, active=active)
         if on_step:
             on_step(observation, decision, step, active)
         state = policy.restart(decision.state, step.ended)

@@ -21,7 +21,7 @@ class Trace:
             "episode": self._episode,
             "observations": observation.stack[0],
             "actions": decision.actions[0],
-            "repeats": self._frame_skip,
+            "repeats": self._frame_skip if decision.repeats is None else decision.repeats[0],
             "rewards": step.raw_rewards[0],
             "values": decision.values[0],
         }

@@ -30,7 +30,7 @@ class Columns(NamedTuple):
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """The rows of a log, as text. A last line that a kill or a live run left unfinished is not one."""
+    """The rows of a log, as text, less a last line that a kill or a live run left unfinished."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     except FileNotFoundError:

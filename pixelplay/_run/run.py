@@ -29,7 +29,7 @@ from pixelplay._settings.fields import recorded
 from pixelplay._settings.files import as_yaml, read_settings
 
 _STREAMS = ("games", "agent", "evaluation", "held-out")
-_MOST_EVALUATION_ENVS = 16
+_MOST_EVALUATION_ENVS = 10
 _LONG_CPU_RUN = 1_000_000
 
 
@@ -197,7 +197,7 @@ class Run:
         elif not settings.preset and self.device.type == "cpu" and settings.steps >= _LONG_CPU_RUN:
             say("The classic settings take days on a CPU. --preset fast learns in minutes.")
 
-    def log_episode(self, episode: Episode, worker: int = 0, **columns: float) -> None:
+    def log_episode(self, episode: Episode, columns: dict[str, float], worker: int = 0) -> None:
         self.episodes += 1
         self.metrics.add_episode(episode)
         self._progress.add_score(episode.score)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from pixelplay._errors import UsageError
+from pixelplay._settings.fields import plain
 
 
 def pack_weights(network: Any, step: int) -> dict[str, Any]:
@@ -20,8 +21,7 @@ def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
     for section in ("spec", "architecture"):
         current = dataclasses.asdict(getattr(network, section))
         for name, saved in weights[section].items():
-            now = list(current[name]) if isinstance(current[name], tuple) else current[name]
-            if now != saved:
+            if (now := plain(current[name])) != saved:
                 raise UsageError(
                     f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
                     f"and this game and these flags give {now}. Use the run's own settings."

@@ -1,6 +1,7 @@
 """The settings that scripts share. The first line of each docstring heads a group in --help."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pixelplay._settings.fields import Resolution, setting
 
@@ -14,15 +15,15 @@ FAMILIES = (*PIXEL_FAMILIES, "vectors")
 class GameSettings:
     """The game."""
 
-    env: str = setting("Breakout", "an Atari game, a Gymnasium id, or path/to/file.py:factory",
-                       fixed=True, metavar="GAME")
+    env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
+                       "Gymnasium id, or path/to/file.py:factory", fixed=True, metavar="GAME")
     frame_skip: int = setting(1, "frames that an action is held for", at_least=1,
-                              shown_default="4 for Atari, else 1")
+                              shown_default="4 for Atari and most of Doom, else 1")
     frame_stack: int = setting(4, "how many of the latest screens the network sees", at_least=1,
                                at_most=32, fixed=True, shown_default="4; 1 for vectors")
     resolution: Resolution | None = setting(
         None, "size of a screen as the network sees it", fixed=True, families=PIXEL_FAMILIES,
-        shown_default="84x84", metavar="HxW")
+        shown_default="84x84; 60x80 for Doom", metavar="HxW")
     crop: tuple[int, ...] = setting(
         (), "top,bottom,left,right: the rows and columns kept before resizing, ends excluded",
         at_least=0, fixed=True, families=("atari", "doom", "images"))
@@ -44,7 +45,14 @@ class GameSettings:
                                       at_least=1, shown_default="the game's own, else 108000")
     reward_clip: bool = setting(False, "clip the learning reward to [-1, 1], after scaling",
                                 shown_default="on for Atari")
-    reward_scale: float = setting(1.0, "multiplies the learning reward", above=0)
+    reward_scale: float = setting(1.0, "multiplies the learning reward", above=0,
+                                  shown_default="1, or the Doom scenario's")
+    game_variables: bool = setting(False, "give the network the scenario's game variables",
+                                   fixed=True, families=("doom",), shown_default="on for Doom")
+    variable_scales: tuple[float, ...] = setting((), "multiplies each of them", fixed=True,
+                                                 families=("doom",), shown_default="by its name")
+    last_actions: int = setting(0, "give the network this many of its last actions", at_least=0,
+                                at_most=64, fixed=True)
 
 
 @dataclass(kw_only=True)
@@ -67,13 +75,15 @@ class OptimizerSettings:
     """The optimiser."""
 
     optimizer: str = setting("rmsprop", "the update rule",
-                             choices=("adam", "radam", "rmsprop", "adagrad", "sgd"))
+                             choices=("adam", "radam", "rmsprop", "adagrad", "sgd"),
+                             resets="optimizer_eps")
     lr: float = setting(2.5e-4, "learning rate", above=0)
-    lr_end: float | None = setting(None, "the learning rate moves linearly to this", at_least=0)
+    lr_end_fraction: float = setting(1.0, "the learning rate falls linearly to this share of --lr",
+                                     at_least=0, at_most=1)
     lr_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True)
     optimizer_eps: float | None = setting(
         None, "keeps the divisor above zero; under the root for rmsprop", above=0,
-        shown_default="0.01 for rmsprop and adagrad, 1e-8 for adam and radam")
+        shown_default="the classic value for the optimiser; see --print-config")
     rmsprop_decay: float = setting(0.99, "decay of RMSProp's averages", at_least=0, below=1)
     rmsprop_centered: bool = setting(False, "divide by the gradient's spread, not its size")
     rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0)
@@ -82,6 +92,13 @@ class OptimizerSettings:
     clip_type: str = setting("global", "what the limit applies to: the norm of the whole gradient, "
                              "of each tensor or of each unit's weights, or each element",
                              choices=("global", "tensor", "unit", "value"))
+
+    classic_eps: ClassVar[dict[str, float]] = {
+        "adam": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01}
+
+    def __post_init__(self) -> None:
+        # The optimisers' values are orders of magnitude apart, so one default cannot serve all.
+        self.optimizer_eps = self.optimizer_eps or self.classic_eps.get(self.optimizer)
 
 
 @dataclass(kw_only=True)
@@ -158,3 +175,13 @@ class QLearningSettings(TrainingSettings):
                         choices=("huber", "squared", "half-squared", "squared-per-action"))
     loss_reduction: str = setting("sum", "how the penalties of a batch combine",
                                   choices=("sum", "mean"))
+
+
+@dataclass(kw_only=True)
+class RepeatSettings:
+    """Learned action repeats."""
+
+    repeats: tuple[int, ...] = setting(
+        (), "the agent also picks how many frames to hold its action, from this list, in place "
+        "of --frame-skip; a single N means 1 to N", at_least=1, at_most=1000, fixed=True)
+    discount_by_repeat: bool = setting(False, "discount by gamma ** repeat, not once a step")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import re
 import types
@@ -40,6 +41,7 @@ class Rules:
     horizon: bool = False
     families: Sequence[str] = ()
     replaces: str | None = None
+    resets: str | None = None
     shown_default: str | None = None
     metavar: str | None = None
 
@@ -53,6 +55,7 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     horizon: when unset, becomes `steps` at the first start and then stays.
     families: the game families it applies to; the others only take its default.
     replaces: another setting, which giving this one unsets.
+    resets: another setting, which changing this one unsets.
     shown_default, metavar: what --help prints.
     """
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
@@ -162,16 +165,21 @@ def _parse_resolution(text: str) -> Resolution:
     return size
 
 
-@functools.cache
 def declared(settings_class: type) -> dict[str, Declared]:
-    """Every setting of a class. A subclass may change a default by plain assignment."""
+    """Every setting of a class. A subclass may declare one anew, or just assign a new default."""
+    return _declared(settings_class)
+
+
+@functools.cache
+def _declared(settings_class: type) -> dict[str, Declared]:
     hints = typing.get_type_hints(settings_class)
     defaults = {field.name: field.default for field in dataclasses.fields(settings_class)}
     found: dict[str, Declared] = {}
     for owner in reversed(settings_class.__mro__[:-1]):
         for field in dataclasses.fields(owner):
-            if field.name in found:
+            if field.name not in inspect.get_annotations(owner) or not field.metadata:
                 continue
+            group = (owner.__doc__ or "").splitlines()[0].rstrip(".")
             kind = hints[field.name]
             optional = isinstance(kind, types.UnionType)
             found[field.name] = Declared(
@@ -179,7 +187,7 @@ def declared(settings_class: type) -> dict[str, Declared]:
                 kind=typing.get_args(kind)[0] if optional else kind,
                 optional=optional,
                 default=defaults[field.name],
-                group=(owner.__doc__ or "").splitlines()[0].rstrip("."),
+                group=found[field.name].group if field.name in found else group,
                 rules=field.metadata["rules"],
             )
     return found

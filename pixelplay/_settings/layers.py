@@ -27,8 +27,11 @@ def merge(settings_class: type, layers: Iterable[Values]) -> Values:
     merged: Values = {}
     for layer in layers:
         for name in layer:
-            if replaced := known[name].rules.replaces:
-                merged[replaced] = None
+            rules = known[name].rules
+            if rules.replaces:
+                merged[rules.replaces] = None
+            if rules.resets and layer[name] != merged.get(name, layer[name]):
+                merged[rules.resets] = None
         merged |= layer
     return merged
 
@@ -65,9 +68,9 @@ def folder_to_resume(asked: Values) -> Path | None:
     """The run folder that this launch reads, if any."""
     resume, run_dir = asked.get("resume"), asked.get("run_dir")
     if asked.get("resume_if_exists"):
-        if not (resume or run_dir):
+        if not (named := resume or run_dir):
             raise UsageError("--resume-if-exists needs a named folder: add --run-dir DIR.")
-        path = Path(resume or run_dir).expanduser()
+        path = Path(named).expanduser()
         return path if folder.holds_run(path) else None
     if resume is None and asked.get("checkpoint"):
         raise UsageError("--checkpoint needs --resume DIR, the run that holds it.")

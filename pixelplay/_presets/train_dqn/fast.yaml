@@ -4,15 +4,17 @@ num_envs: 16
 layer_norm: dense
 dueling: true
 n_step: 5
+prioritized: true
 optimizer: adam
 lr: 5e-4
+lr_end_fraction: 0.1
 optimizer_eps: 1e-5
 loss_reduction: mean
 batch_size: 64
 train_every: 16
 replay_size: 100k
 learning_starts: 5k
-target_every: 4k
+target_every: 2k
 epsilon_end: 0.01
 epsilon_steps: 40k
 eval_epsilon: 0.001
@@ -24,3 +26,9 @@ pixels:
   network: small
   resolution: 42x42
   center_input: true
+
+doom:
+  resolution: 30x40
+
+flappy:
+  frame_skip: 3

@@ -1,0 +1,41 @@
+"""Prints Stable-Baselines3's steps per second on Pong. Usage: peer.py dqn WARM_UP STEPS
+
+It runs in a process of its own, so that none of our tuning of the process reaches it.
+"""
+
+import sys
+import time
+
+import ale_py
+import gymnasium
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+
+def main(algorithm: str, warm_up: int, steps: int) -> None:
+    gymnasium.register_envs(ale_py)
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    games = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=1, seed=1), 4)
+    model = DQN(
+        "CnnPolicy",
+        games,
+        buffer_size=20_000,  # never filled here; it would ask for 56 GB at 1M
+        learning_starts=400,
+        batch_size=32,
+        train_freq=4,
+        target_update_interval=10_000,
+        # It skips the network when it explores. Nearly all of a real run is at this epsilon.
+        exploration_initial_eps=0.1,
+        exploration_final_eps=0.1,
+        device="cpu",
+        seed=1,
+    )
+    model.learn(warm_up)
+    before, started = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    print((model.num_timesteps - before) / (time.perf_counter() - started))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,135 @@
+"""Starting a ViZDoom engine so that it cannot outlive us or leave anything behind.
+
+Left alone, an engine writes into the current folder, hears the terminal's Ctrl-C, and survives
+its parent along with 11 MB of shared memory.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pixelplay._errors import RunError, UsageError
+from pixelplay._games.doom_config import Scenario, import_vizdoom
+
+_SHARED_MEMORY = Path("/dev/shm")
+_ENGINE_BYTES = 12 * 10**6
+_PREFIX = "pixelplay-doom-"
+
+
+def engine_errors() -> tuple[type[Exception], ...]:
+    vizdoom = import_vizdoom()
+    return (
+        vizdoom.ViZDoomUnexpectedExitException,
+        vizdoom.ViZDoomErrorException,
+        vizdoom.ViZDoomIsNotRunningException,
+        vizdoom.MessageQueueException,
+        vizdoom.SharedMemoryException,
+    )
+
+
+def _owner_prefix() -> str:
+    """Process ids mean something only within one namespace, and containers may share /tmp."""
+    try:
+        return f"{_PREFIX}{os.stat('/proc/self/ns/pid').st_ino}-"
+    except OSError:
+        return _PREFIX
+
+
+def prepare_for_engines(count: int) -> None:
+    """Clear what killed runs left, and check that `count` more engines fit."""
+    prefix = _owner_prefix()
+    for scratch in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        owner = scratch.name.removeprefix(prefix).partition("-")[0]
+        if owner.isdigit() and not _is_running(int(owner)):
+            _remove(scratch)
+    if _SHARED_MEMORY.is_dir():
+        free = shutil.disk_usage(_SHARED_MEMORY).free
+        if free < count * _ENGINE_BYTES:
+            raise UsageError(
+                f"{count} Doom engines need {count * _ENGINE_BYTES // 10**6} MB in /dev/shm, and "
+                f"{free // 10**6} MB are free. Lower --num-envs and --eval-episodes, or enlarge "
+                "it (Docker: --shm-size 1g)."
+            )
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _unlink_shared_memory(scratch: Path) -> None:
+    with contextlib.suppress(OSError):
+        arguments = (scratch / "arguments").read_text(errors="replace")
+        if instance := re.search(r"\+viz_instance_id (\w+)", arguments):
+            for path in _SHARED_MEMORY.glob(f"ViZDoom*{instance[1]}"):
+                path.unlink(missing_ok=True)
+
+
+def _remove(scratch: Path) -> None:
+    _unlink_shared_memory(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _write_launcher(scratch: Path, binary: Path) -> Path:
+    # setsid: out of reach of the terminal's Ctrl-C. setpriv: killed when its parent dies.
+    guards = ["setsid"] if shutil.which("setsid") else []
+    guards += ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
+    launcher = scratch / "vizdoom"
+    launcher.write_text(
+        f"#!/bin/sh\ncd {shlex.quote(str(scratch))} || exit 1\n"
+        'echo "$*" > arguments\n'
+        f'exec {shlex.join([*guards, str(binary)])} "$@"\n'
+    )
+    launcher.chmod(0o700)
+    return launcher
+
+
+class Engine:
+    """A running engine. `game` is its `vizdoom.DoomGame`."""
+
+    def __init__(self, scenario: Scenario, seed: int) -> None:
+        vizdoom = import_vizdoom()
+        self.game = game = vizdoom.DoomGame()
+        scenario.configure(game)
+        game.set_mode(vizdoom.Mode.PLAYER)
+        game.set_window_visible(False)
+        game.set_sound_enabled(False)
+        for buffer in ("audio", "automap", "depth", "labels", "notifications"):
+            getattr(game, f"set_{buffer}_buffer_enabled")(False)
+        # Always colour, so that the agent sees the same whether or not it is being recorded.
+        game.set_screen_format(vizdoom.ScreenFormat.RGB24)
+        game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
+        # The engine shows nothing at its own timeout, and learning needs that last screen.
+        game.set_episode_timeout(0)
+        game.set_seed(seed)
+        self._scratch = Path(tempfile.mkdtemp(prefix=f"{_owner_prefix()}{os.getpid()}-"))
+        try:
+            self._start(game, Path(vizdoom.__file__).with_name("vizdoom"))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, engine_errors()):
+                raise RunError(
+                    f"the Doom engine could not start {scenario.path}: {error}"
+                ) from None
+            raise
+
+    def _start(self, game: Any, binary: Path) -> None:
+        if os.name == "posix":
+            game.set_vizdoom_path(str(_write_launcher(self._scratch, binary)))
+        game.init()
+        # Both sides have mapped it now; without names, the kernel frees it when they end.
+        _unlink_shared_memory(self._scratch)
+
+    def close(self) -> None:
+        with contextlib.suppress(*engine_errors()):
+            self.game.close()
+        _remove(self._scratch)
