@@ -87,6 +87,12 @@ def make(
     return Batch(start, seeds, settings)
 
 
+def spec(settings: GameSettings) -> GameSpec:
+    """The game's shapes, for a process that builds the network but does not play."""
+    with make(settings, 1, seed=0) as games:
+        return games.spec
+
+
 class _Atari(Environment):
     """Drives the emulator directly: ale-py's vector environment has no true final screens."""
 

@@ -1,8 +1,10 @@
 """Returns and losses, as pure functions of tensors.
 
-Shapes: B is the batch and A the number of actions. A `discount` already holds the end of the
+Shapes: T is time, B the batch, A the actions and O the options. A `discount` holds the end of the
 return: it is 0 after a terminal state, and gamma ** n after n steps otherwise.
 """
+
+import math
 
 import torch
 from torch import Tensor
@@ -48,3 +50,67 @@ def q_learning_loss(
         penalties = penalties * weights.detach()
     loss = penalties.sum() if reduction == "sum" else penalties.mean()
     return loss, targets - taken.detach()
+
+
+def lambda_returns(
+    rewards: Tensor, discounts: Tensor, next_values: Tensor, cut: Tensor, lambda_: float = 1.0
+) -> Tensor:
+    """G_t = r_t + discount_t * (lambda * G_(t+1) + (1 - lambda) * next_value_t), with no gradient.
+
+    All are [T, B]. After the last step, and where the episode was `cut`, G_(t+1) is not this
+    episode's, so the next value stands in for it. Lambda 1 is the n-step return.
+    """
+    rewards, next_values = rewards.detach(), next_values.detach()
+    returns = torch.empty_like(rewards)
+    following = next_values[-1]
+    for t in reversed(range(len(rewards))):
+        mixed = torch.lerp(next_values[t], following, lambda_)
+        following = rewards[t] + discounts[t] * torch.where(cut[t], next_values[t], mixed)
+        returns[t] = following
+    return returns
+
+
+def categorical_terms(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    """logits [..., A], choices [...] -> the choices' log-probabilities and the entropies [...]."""
+    log_probs = logits.log_softmax(-1)
+    return pick(log_probs, choices), -(log_probs.exp() * log_probs).sum(-1)
+
+
+def binomial_terms(n: Tensor, p_logits: Tensor, repeats: Tensor) -> tuple[Tensor, Tensor]:
+    """Log-probability and approximate entropy of repeats = 1 + Binomial(n, p). All are [...].
+
+    n is left real-valued, because rounding it would give it no gradient.
+    """
+    successes = torch.minimum(repeats - 1, n)
+    failures = n - successes
+    log_p, log_q = functional.logsigmoid(p_logits), functional.logsigmoid(-p_logits)
+    log_ways = (n + 1).lgamma() - (successes + 1).lgamma() - (failures + 1).lgamma()
+    entropies = 0.5 * (1 + torch.log(2 * math.pi * n) + log_p + log_q).clamp(min=0)
+    return log_ways + successes * log_p + failures * log_q, entropies
+
+
+def actor_critic_losses(
+    log_probs: Tensor, values: Tensor, returns: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The policy loss and the value loss of each step. All are [T, B].
+
+    The advantage is a constant to the policy loss, and the returns are constants to both.
+    """
+    advantages = returns.detach() - values
+    return -log_probs * advantages.detach(), 0.5 * advantages.square()
+
+
+def state_values(q: Tensor, epsilon: float) -> Tensor:
+    """Option values [..., O] -> the value [...] of choosing among them epsilon-greedily."""
+    return (1 - epsilon) * q.amax(-1) + epsilon * q.mean(-1)
+
+
+def termination_losses(
+    next_betas: Tensor, next_q: Tensor, next_values: Tensor, terminal: Tensor, margin: float
+) -> Tensor:
+    """Makes an option likelier to end where it is worse than a fresh choice by over `margin`.
+
+    All are [T, B], for the option that acted, at the state that it led to. Only the termination
+    chances `next_betas` get a gradient.
+    """
+    return next_betas * (next_q - next_values + margin).detach() * ~terminal

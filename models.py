@@ -1,16 +1,17 @@
 """Encoders and networks. A network's `act` is the one place where its actions are chosen.
 
-Shapes: B is the batch and A the number of actions.
+Shapes: T is time, B the batch, A the actions and O the options.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from losses import pick, state_values
 from pixelplay import Decision, GameSpec, NetworkSettings, Observation, UsageError, to_device
 
 
@@ -30,6 +31,10 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "mlp": ([], 128),
 }
 _SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
+_MOST_REPEATS = 100_000
+
+_Rng = np.random.Generator
+_Epsilon = float | np.ndarray
 
 
 @dataclass(kw_only=True)
@@ -43,7 +48,16 @@ class Architecture:
     center_input: bool = False
     dueling: bool = False
     dueling_size: int = 0
+    lstm: bool = False
+    lstm_size: int = 256
     repeats: Sequence[int] = ()
+    binomial_repeats: bool = False
+    binomial_per_action: bool = False
+    num_options: int = 8
+    # These do not shape the weights, so saved ones fit whatever they are.
+    binomial_bias: float = field(default=8.0, compare=False)
+    repeat_gradient: bool = field(default=True, compare=False)
+    option_epsilon: float = field(default=0.1, compare=False)
 
 
 def architecture(kind: str, settings: NetworkSettings) -> Architecture:
@@ -53,7 +67,7 @@ def architecture(kind: str, settings: NetworkSettings) -> Architecture:
 
 
 def build(spec: GameSpec, architecture: Architecture) -> "Network":
-    networks = {"q": QNetwork}
+    networks = {"q": QNetwork, "actor-critic": ActorCritic, "option-critic": OptionCritic}
     return networks[architecture.kind](spec, architecture)
 
 
@@ -148,13 +162,15 @@ def _convolutions(
 
 
 class Network(nn.Module):
-    """What training, evaluation and test_agent.py expect of every network."""
+    """An encoder and an optional LSTM. Subclasses add heads, and `_choose` actions from them."""
 
     def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
         super().__init__()
         self.spec = spec
         self.architecture = architecture
         self.encoder = Encoder(spec, architecture)
+        self.size = architecture.lstm_size if architecture.lstm else self.encoder.size
+        self.lstm = nn.LSTMCell(self.encoder.size, self.size) if architecture.lstm else None
         # The repeats to pick from, in rising order; none if the frame skip is used.
         listed = architecture.repeats
         self.repeat_choices = np.arange(1, listed[0] + 1) if len(listed) == 1 else np.unique(listed)
@@ -163,52 +179,36 @@ class Network(nn.Module):
         return np.searchsorted(self.repeat_choices, repeats)
 
     def initial_state(self, count: int) -> Any:
-        """What `act` remembers between steps, for `count` environments at an episode's start."""
-        return None
+        """What `act` remembers at an episode's start: the LSTM's [B, 2, size], or None."""
+        return None if self.lstm is None else self.lstm.bias_hh.new_zeros(count, 2, self.size)
 
     def restart(self, state: Any, ended: np.ndarray) -> Any:
         """`state`, forgotten for the environments whose episode has `ended` [B]."""
-        return state
+        if state is None or not ended.any():
+            return state
+        return state * to_device(~ended, state.device)[:, None, None]
 
-    def act(
-        self,
-        observation: Observation,
-        state: Any,
-        rng: np.random.Generator,
-        epsilon: float | np.ndarray = 0.0,
-        greedy: bool = False,
-    ) -> Decision:
-        """Choose actions [B]. With chance `epsilon` ([] or [B]) one is uniformly random."""
-        raise NotImplementedError
+    def _remember(self, features: Tensor, state: Any) -> tuple[Tensor, Any]:
+        if self.lstm is None:
+            return features, state
+        output, cell = self.lstm(features, state.unbind(1))
+        return output, torch.stack([output, cell], dim=1)
 
+    def features(self, observation: Observation, state: Any = None) -> Tensor:
+        """[B, size], for one step from `state`."""
+        return self._remember(self.encoder(observation), state)[0]
 
-def _explore(
-    choices: np.ndarray, count: int, epsilon: float | np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Each of choices [B], or with chance epsilon any of `count`."""
-    explores = rng.random(len(choices)) < epsilon
-    return np.where(explores, rng.integers(count, size=len(choices)), choices)
-
-
-class QNetwork(Network):
-    """Observations -> action values [B, A], or [B, A * R] for each of R repeats of each action."""
-
-    def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
-        super().__init__(spec, architecture)
-        size, branch = self.encoder.size, architecture.dueling_size if architecture.dueling else 0
-        repeats = self.repeat_choices
-        # The game's action, and the repeat, that each output stands for.
-        self.actions = np.arange(spec.num_actions).repeat(max(1, len(repeats)))
-        self.repeats = np.tile(repeats, spec.num_actions) if len(repeats) else None
-        self.action_head = _head(size, branch, len(self.actions))
-        self.value_head = _head(size, branch, 1) if architecture.dueling else None
-
-    def forward(self, observation: Observation) -> Tensor:
-        features = self.encoder(observation)
-        q = self.action_head(features)
-        if self.value_head is None:
-            return q
-        return self.value_head(features) + q - q.mean(-1, keepdim=True)
+    def unroll(self, observations: Observation, state: Any, ended: np.ndarray) -> Tensor:
+        """[T, B, size], from observations [T * B], the first `state` and episode ends [T, B]."""
+        encoded = self.encoder(observations).unflatten(0, ended.shape)
+        if self.lstm is None:
+            return encoded
+        outputs = []
+        for features, ends in zip(encoded, ended, strict=True):
+            output, state = self._remember(features, state)
+            outputs.append(output)
+            state = self.restart(state, ends)
+        return torch.stack(outputs)
 
     @torch.no_grad()
     def act(
@@ -219,10 +219,48 @@ class QNetwork(Network):
         epsilon: float | np.ndarray = 0.0,
         greedy: bool = False,
     ) -> Decision:
-        q = self(observation).cpu().numpy()
-        choices = _explore(q.argmax(1), q.shape[1], epsilon, rng)
-        repeats = None if self.repeats is None else self.repeats[choices]
-        return Decision(self.actions[choices], q.max(1), state, repeats)
+        """Choose actions [B]. With chance `epsilon` ([] or [B]) one is uniformly random.
+
+        `greedy` takes the likeliest of whatever the network would otherwise draw.
+        """
+        features, state = self._remember(self.encoder(observation), state)
+        return self._choose(features, state, rng, epsilon, greedy)
+
+    def _choose(
+        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+    ) -> Decision:
+        raise NotImplementedError
+
+
+class QNetwork(Network):
+    """Action values [B, A], or [B, A * R] for each of R repeats of each action."""
+
+    def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
+        super().__init__(spec, architecture)
+        branch = architecture.dueling_size if architecture.dueling else 0
+        repeats = self.repeat_choices
+        # The game's action, and the repeat, that each output stands for.
+        self.actions = np.arange(spec.num_actions).repeat(max(1, len(repeats)))
+        self.repeats = np.tile(repeats, spec.num_actions) if len(repeats) else None
+        self.action_head = _head(self.size, branch, len(self.actions))
+        self.value_head = _head(self.size, branch, 1) if architecture.dueling else None
+
+    def q(self, features: Tensor) -> Tensor:
+        q = self.action_head(features)
+        if self.value_head is None:
+            return q
+        return self.value_head(features) + q - q.mean(-1, keepdim=True)
+
+    def forward(self, observation: Observation, state: Any = None) -> Tensor:
+        return self.q(self.features(observation, state))
+
+    def _choose(
+        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+    ) -> Decision:
+        q = _numpy(self.q(features))
+        outputs = _explore(q.argmax(1), q.shape[1], epsilon, rng)
+        repeats = None if self.repeats is None else self.repeats[outputs]
+        return Decision(self.actions[outputs], q.max(1), state, repeats)
 
     def outputs_of(self, decision: Decision) -> np.ndarray:
         """Which output [B] each action and repeat of a decision came from."""
@@ -231,7 +269,127 @@ class QNetwork(Network):
         return decision.actions * len(self.repeat_choices) + self.repeat_index(decision.repeats)
 
 
+class ActorCritic(Network):
+    """A policy and a value and, for FiGAR, a discrete or binomial policy over repeats."""
+
+    def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
+        super().__init__(spec, architecture)
+        self.policy_head = _quiet_head(self.size, spec.num_actions)
+        self.value_head = nn.Linear(self.size, 1)
+        if architecture.binomial_repeats:
+            pairs = spec.num_actions if architecture.binomial_per_action else 1
+            self.n_head = _quiet_head(self.size, pairs, bias=architecture.binomial_bias)
+            self.p_head = _quiet_head(self.size, pairs)
+        elif architecture.repeats:
+            self.repeat_head = _quiet_head(self.size, len(self.repeat_choices))
+
+    def value(self, observation: Observation, state: Any = None) -> Tensor:
+        return self.value_head(self.features(observation, state)).squeeze(-1)
+
+    def _for_repeats(self, features: Tensor) -> Tensor:
+        return features if self.architecture.repeat_gradient else features.detach()
+
+    def repeat_logits(self, features: Tensor) -> Tensor:
+        return self.repeat_head(self._for_repeats(features))
+
+    def binomial(self, features: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """n and the logit of p, each [...], for features [..., size] and actions [...]."""
+        features = self._for_repeats(features)
+        pair = actions if self.architecture.binomial_per_action else torch.zeros_like(actions)
+        return 1 + pick(self.n_head(features), pair).relu(), pick(self.p_head(features), pair)
+
+    def _choose(
+        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+    ) -> Decision:
+        actions = _draw(_numpy(self.policy_head(features)), rng, greedy)
+        actions = _explore(actions, self.spec.num_actions, epsilon, rng)
+        repeats = None
+        if self.architecture.binomial_repeats:
+            n, p_logits = self.binomial(features, to_device(actions, features.device))
+            repeats = _draw_binomial_repeats(n, p_logits.sigmoid(), rng, greedy)
+        elif self.architecture.repeats:
+            repeats = self.repeat_choices[_draw(_numpy(self.repeat_logits(features)), rng, greedy)]
+        return Decision(actions, _numpy(self.value_head(features))[:, 0], state, repeats)
+
+
+class OptionState(NamedTuple):
+    options: np.ndarray  # [B] each environment's option, or -1 before its first
+    # [B] if given, whether they end here has been drawn already, with this result.
+    switched: np.ndarray | None = None
+
+
+class OptionCritic(Network):
+    """For each of O options: a value, a chance of ending, and a policy over the actions."""
+
+    def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
+        super().__init__(spec, architecture)
+        options = architecture.num_options
+        self.q_head = _quiet_head(self.size, options, scale=0)
+        self.termination_head = _quiet_head(self.size, options, scale=0)
+        self.policy_head = _quiet_head(self.size, options * spec.num_actions)
+
+    def initial_state(self, count: int) -> OptionState:
+        return OptionState(np.full(count, -1))
+
+    def restart(self, state: OptionState, ended: np.ndarray) -> OptionState:
+        return OptionState(np.where(ended, -1, state.options))
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Q [..., O], the chances of ending [..., O] and the policies' logits [..., O, A]."""
+        logits = self.policy_head(features).unflatten(-1, (-1, self.spec.num_actions))
+        return self.q_head(features), self.termination_head(features).sigmoid(), logits
+
+    def _choose(
+        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+    ) -> Decision:
+        q, betas, logits = self.heads(features)
+        option_epsilon = 0.0 if greedy else self.architecture.option_epsilon
+        options, switched = state
+        rows = np.arange(len(options))
+        if switched is None:
+            draws = 0.5 if greedy else rng.random(len(options))
+            switched = (options >= 0) & (draws < _numpy(betas)[rows, options])
+            fresh = _explore(_numpy(q).argmax(1), q.shape[1], option_epsilon, rng)
+            options = np.where(switched | (options < 0), fresh, options)
+        actions = _draw(_numpy(logits)[rows, options], rng, greedy)
+        actions = _explore(actions, self.spec.num_actions, epsilon, rng)
+        values = _numpy(state_values(q, option_epsilon))
+        return Decision(actions, values, OptionState(options), options=options, switched=switched)
+
+
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:
     if not hidden:
         return nn.Linear(inputs, outputs)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+@torch.no_grad()
+def _quiet_head(inputs: int, outputs: int, scale: float = 0.1, bias: float = 0.0) -> nn.Linear:
+    """A layer that starts near its bias in every state, so that a new policy tries everything."""
+    layer = nn.Linear(inputs, outputs)
+    layer.weight.mul_(scale)
+    layer.bias.fill_(bias)
+    return layer
+
+
+def _numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()
+
+
+def _explore(choices: np.ndarray, count: int, epsilon: _Epsilon, rng: _Rng) -> np.ndarray:
+    """Each of choices [B], or with chance epsilon any of `count`."""
+    explores = rng.random(len(choices)) < epsilon
+    return np.where(explores, rng.integers(count, size=len(choices)), choices)
+
+
+def _draw(logits: np.ndarray, rng: _Rng, greedy: bool) -> np.ndarray:
+    """One draw [B] from each softmax of logits [B, A], by the Gumbel-max trick."""
+    return (logits if greedy else logits + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+def _draw_binomial_repeats(n: Tensor, p: Tensor, rng: _Rng, greedy: bool) -> np.ndarray:
+    # A diverged network must still act until its loss gives it away.
+    trials, chance = _numpy(n.nan_to_num(1).clamp(max=_MOST_REPEATS)), _numpy(p.nan_to_num(0))
+    if greedy:
+        return 1 + np.rint(trials * chance).astype(np.int64)
+    return 1 + rng.binomial((trials + rng.random(len(trials))).astype(np.int64), chance)

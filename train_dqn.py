@@ -92,15 +92,14 @@ def train(settings: Settings, run: Run) -> None:
         learner = Learner(
             network=network,
             make_games=functools.partial(envs.make, settings),
-            state={"target": target, "optimizer": optimizer, "rng": rng},
+            target=target,
+            state={"optimizer": optimizer, "rng": rng},
             replay=replay,
             columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q"), ("mean_q",)),
             schedules=lambda: {"epsilon": epsilon()},
             probe=lambda: _held_out_value(network, replay, run),
         )
         with run.start(learner):
-            if run.step == 0:  # the weights may have come from another run
-                target.load_state_dict(network.state_dict())
             replay.begin(games.observation)
             state = network.initial_state(len(games))
             while run.keeps_going():
@@ -120,7 +119,7 @@ def train(settings: Settings, run: Run) -> None:
                     if network.encoder.needs_calibration:
                         states = replay.sample_observations(_CALIBRATION_STATES, rng)
                         network.encoder.calibrate(states)
-                        target.load_state_dict(network.state_dict())
+                        learner.copy_to_target()
                     every = settings.train_every
                     for _ in range(run.step // every - step_before // every):
                         batch = _draw(replay, settings, run.step, rng)
@@ -136,7 +135,7 @@ def train(settings: Settings, run: Run) -> None:
                 else:
                     due = crossed(step_before, run.step, max(1, settings.target_every))
                 if due:
-                    target.load_state_dict(network.state_dict())
+                    learner.copy_to_target()
 
 
 def dqn_loss(

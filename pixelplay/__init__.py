@@ -21,13 +21,18 @@ from pixelplay._run.metrics import EpisodeValues
 from pixelplay._run.run import Learner, Run
 from pixelplay._settings.common import (
     GameSettings,
+    MemorySettings,
     NetworkSettings,
     QLearningSettings,
     RepeatSettings,
     TrainingSettings,
+    WorkerSettings,
 )
 from pixelplay._settings.fields import Resolution, setting
 from pixelplay._version import __version__
+from pixelplay._workers.pool import run_workers
+from pixelplay._workers.rollout import Rollout
+from pixelplay._workers.worker import Worker
 
 __all__ = [
     "Columns",
@@ -39,6 +44,7 @@ __all__ = [
     "GameSettings",
     "GameSpec",
     "Learner",
+    "MemorySettings",
     "NetworkSettings",
     "Observation",
     "Optimizer",
@@ -46,17 +52,21 @@ __all__ = [
     "QLearningSettings",
     "RepeatSettings",
     "Resolution",
+    "Rollout",
     "Run",
     "RunError",
     "Step",
     "TrainingSettings",
     "UsageError",
+    "Worker",
+    "WorkerSettings",
     "__version__",
     "crossed",
     "exploration",
     "launch",
     "linear",
     "require_memory",
+    "run_workers",
     "setting",
     "to_device",
 ]

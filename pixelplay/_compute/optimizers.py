@@ -1,6 +1,6 @@
 """One gradient step: clipping, the update rule and its saved state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +16,7 @@ class RMSProp(torch.optim.Optimizer):
     """
 
     def __init__(self, parameters: list[Tensor], settings: OptimizerSettings, eps: float) -> None:
-        super().__init__(parameters, {"lr": settings.lr})
-        self._settings, self._eps = settings, eps
+        super().__init__(parameters, {"lr": settings.lr, "settings": settings, "eps": eps})
         for parameter in parameters:
             self.state[parameter] = {
                 "mean_square": torch.full_like(parameter, settings.rmsprop_initial),
@@ -26,7 +25,8 @@ class RMSProp(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        settings, (group,) = self._settings, self.param_groups
+        (group,) = self.param_groups
+        settings = group["settings"]
         weights = [parameter for parameter in group["params"] if parameter.grad is not None]
         gradients = [parameter.grad for parameter in weights]
         squares = [self.state[parameter]["mean_square"] for parameter in weights]
@@ -40,9 +40,9 @@ class RMSProp(torch.optim.Optimizer):
             torch._foreach_lerp_(means, gradients, rate)
             divisors = torch._foreach_addcmul(squares, means, means, -1)
             torch._foreach_clamp_min_(divisors, 0)  # rounding can take a variance below zero
-            torch._foreach_add_(divisors, self._eps)
+            torch._foreach_add_(divisors, group["eps"])
         else:
-            divisors = torch._foreach_add(squares, self._eps)
+            divisors = torch._foreach_add(squares, group["eps"])
         torch._foreach_sqrt_(divisors)
         torch._foreach_addcdiv_(weights, gradients, divisors, -group["lr"])
 
@@ -76,6 +76,11 @@ def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
             gradient.mul_(limit / norms.clamp(min=limit))
 
 
+def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
+    """Fused kernels walk raw memory, so all that they are given must be in the same order."""
+    return torch.empty_like(parameter).copy_(values)
+
+
 class Optimizer:
     """The optimiser that the settings name, with their gradient clipping."""
 
@@ -85,13 +90,29 @@ class Optimizer:
         self._rule = _update_rule(self._parameters, settings)
 
     def minimize(self, loss: Tensor, lr: float) -> None:
-        for parameter in self._parameters:
-            parameter.grad = None
-        loss.backward()
+        self.apply(torch.autograd.grad(loss, self._parameters, materialize_grads=True), lr)
+
+    def apply(self, gradients: Sequence[Tensor], lr: float) -> None:
+        """Take a step along one gradient for each parameter."""
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            same_layout = gradient.stride() == parameter.stride()
+            parameter.grad = gradient if same_layout else _laid_out_as(parameter, gradient)
         if self._settings.clip:
             clip_gradients(self._parameters, self._settings.clip, self._settings.clip_type)
         self._rule.param_groups[0]["lr"] = lr
         self._rule.step()
+
+    def share_memory(self) -> None:
+        """Move the statistics to shared memory, for worker processes to update."""
+        if not self._rule.state:
+            # PyTorch makes them at the first step, so take one that moves nothing.
+            self.apply([torch.zeros_like(parameter) for parameter in self._parameters], lr=0.0)
+            for statistics in self._rule.state.values():
+                for tensor in statistics.values():
+                    tensor.zero_()
+        for statistics in self._rule.state.values():
+            for tensor in statistics.values():
+                tensor.share_memory_()
 
     def state_dict(self) -> dict[str, Any]:
         """Only the statistics: the constants come from the settings, so flags apply on resume."""
@@ -104,10 +125,7 @@ class Optimizer:
             return
         statistics = {
             int(index): {
-                # Fused kernels walk raw memory, so each must be laid out as its parameter is.
-                name: torch.empty_like(self._parameters[int(index)]).copy_(value)
-                if name != "step"
-                else value
+                name: value if name == "step" else _laid_out_as(self._parameters[int(index)], value)
                 for name, value in entry.items()
             }
             for index, entry in state[self._settings.optimizer].items()

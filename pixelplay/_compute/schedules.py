@@ -27,10 +27,12 @@ def learning_rate(settings: OptimizerSettings, step: int) -> float:
     return settings.lr * linear(1.0, settings.lr_end_fraction, step, settings.lr_steps)
 
 
-def exploration(settings: QLearningSettings, step: int, episodes: int) -> float:
-    """Epsilon after so many steps and episodes."""
+def exploration(
+    settings: QLearningSettings, step: int, episodes: int, end: float | None = None
+) -> float:
+    """Epsilon after so many steps and episodes, on its way to `end` or else to --epsilon-end."""
     shape = exponential if settings.epsilon_schedule == "exponential" else linear
-    ends = settings.epsilon_start, settings.epsilon_end
+    ends = settings.epsilon_start, settings.epsilon_end if end is None else end
     if settings.epsilon_episodes:
         return shape(*ends, episodes, settings.epsilon_episodes)
     return shape(*ends, step, settings.epsilon_steps)

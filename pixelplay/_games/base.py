@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,6 +57,10 @@ class Observation(NamedTuple):
 
     def take(self, rows: Any) -> "Observation":
         return Observation(self.stack[rows], self.extras[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence["Observation"]) -> "Observation":
+        return Observation(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Episode(NamedTuple):

@@ -15,6 +15,8 @@ class Decision(NamedTuple):
     values: np.ndarray  # [B] max Q, or V
     state: Any  # to pass to the next `act`
     repeats: np.ndarray | None = None  # [B] frames to hold each action, if the policy picks that
+    options: np.ndarray | None = None  # [B] the option that acts, for option-critic
+    switched: np.ndarray | None = None  # [B] the option before it has just ended
 
 
 class Policy(Protocol):

@@ -25,6 +25,8 @@ class Trace:
             "rewards": step.raw_rewards[0],
             "values": decision.values[0],
         }
+        if decision.options is not None:
+            row["options"] = decision.options[0]
         if observation.extras.size:
             row["extras"] = observation.extras[0]
         for name, value in row.items():

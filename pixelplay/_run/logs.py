@@ -3,12 +3,14 @@
 import contextlib
 import csv
 import io
+import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -109,6 +111,22 @@ class _Curves:
             event.summary.value.add(tag=f"{group}/{name}", simple_value=number)
         self._writer.write(event.SerializeToString())
 
+    def write_histograms(self, rows: list[Row]) -> None:
+        """One evaluation's rows of actions.csv."""
+        event = Event(
+            step=int(rows[0]["step"]), wall_time=self._started + float(rows[0]["seconds"])
+        )
+        counts = [int(row["count"]) for row in rows]
+        for name in ("action", "repeat"):
+            values = np.array([int(row[name]) for row in rows])
+            totals = np.bincount(values, counts)
+            histogram = event.summary.value.add(tag=f"evaluation/{name}s").histo
+            histogram.min, histogram.max, histogram.num = values.min(), values.max(), sum(counts)
+            histogram.sum, histogram.sum_squares = values @ counts, values**2 @ counts
+            histogram.bucket_limit.extend(np.arange(len(totals)) + 0.5)
+            histogram.bucket.extend(totals)
+        self._writer.write(event.SerializeToString())
+
     def close(self) -> None:
         self._writer.close()
 
@@ -129,21 +147,33 @@ class Logs:
         self.evaluations = table(
             "evaluations", "episodes", "mean", "std", "min", "max", *columns.evaluations
         )
+        self.actions = table("actions", "action", "repeat", "count")
         # TensorBoard cannot be told to forget rows, so its file is made afresh from the tables.
         self._curves = _Curves(run_dir / "tensorboard", time.time() - seconds)
         for row in read_rows(self.progress.path):
             self._curves.write("train", row)
         for row in read_rows(self.evaluations.path):
             self._curves.write("evaluation", row)
+        for _, rows in itertools.groupby(read_rows(self.actions.path), lambda row: row["step"]):
+            self._curves.write_histograms(list(rows))
 
     def write_progress(self, row: Row) -> None:
         self.progress.write(row)
         self._curves.write("train", row)
 
-    def write_evaluation(self, row: Row) -> None:
+    def write_evaluation(self, row: Row, taken: Mapping[tuple[int, int], int]) -> None:
+        """`taken` counts the steps of each (action, repeat)."""
+        stamp = {"step": row["step"], "seconds": row["seconds"]}
+        counts = [
+            stamp | {"action": action, "repeat": repeat, "count": count}
+            for (action, repeat), count in sorted(taken.items())
+        ]
+        for count in counts:
+            self.actions.write(count)
+        self._curves.write_histograms(counts)
         self.evaluations.write(row)
         self._curves.write("evaluation", row)
 
     def close(self) -> None:
-        for log in (self.episodes, self.progress, self.evaluations, self._curves):
+        for log in (self.episodes, self.progress, self.evaluations, self.actions, self._curves):
             log.close()

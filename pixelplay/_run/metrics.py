@@ -20,15 +20,15 @@ class DivergedError(RunError):
 
 class Metrics:
     def __init__(self) -> None:
-        self._unread: dict[str, list[torch.Tensor]] = defaultdict(list)
+        self._unread: dict[str, list[Any]] = defaultdict(list)
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
         self._episodes: list[Episode] = []
 
-    def add(self, **values: torch.Tensor) -> None:
+    def add(self, **values: torch.Tensor | float) -> None:
         """Record one update's scalars. The one named `loss` is watched for divergence."""
         for name, value in values.items():
-            self._unread[name].append(value.detach())
+            self._unread[name].append(value.detach() if isinstance(value, torch.Tensor) else value)
         if len(self._unread.get("loss", ())) >= _READ_EVERY:
             self.check()
 
@@ -38,7 +38,7 @@ class Metrics:
     def check(self) -> None:
         unread, self._unread = self._unread, defaultdict(list)
         for name, values in unread.items():
-            total = float(torch.stack(values).sum())
+            total = float(sum(values))
             if name == "loss" and not abs(total) < _HOPELESS_LOSS * len(values):
                 raise DivergedError(f"the loss is non-finite or huge ({total / len(values):.3g})")
             self._sums[name] += total

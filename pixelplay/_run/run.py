@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +15,8 @@ import torch
 from pixelplay._compute.devices import choose_device
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, RunError, UsageError
-from pixelplay._games.base import Episode
-from pixelplay._play.evaluation import play, score_summary
+from pixelplay._games.base import Episode, Observation, Step
+from pixelplay._play.evaluation import Decision, play, score_summary
 from pixelplay._run import folder
 from pixelplay._run.checkpoints import Checkpoints, read_weights
 from pixelplay._run.console import Progress, describe_protocol, say, warn
@@ -40,11 +41,21 @@ class Learner:
     network: Any  # from `models.build`
     make_games: Callable[[int, list[int]], Any]  # (count, seed) -> a batch, for evaluation
     # The rest of a checkpoint: NumPy generators, and objects with `state_dict`.
-    state: dict[str, Any]
+    state: dict[str, Any] = field(default_factory=dict)
+    target: Any = None  # a target network: saved too, and equal to the network at the start
     replay: SlotLog | None = None
     columns: Columns = field(default_factory=Columns)
     schedules: Callable[[], dict[str, float]] = dict  # more values for a row of progress.csv
     probe: Callable[[], dict[str, float]] = dict  # more values for a row of evaluations.csv
+    watch: Callable[[dict[str, Any]], None] | None = None  # is shown each row of progress.csv
+
+    def copy_to_target(self) -> None:
+        if self.target is not None:
+            self.target.load_state_dict(self.network.state_dict())
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return self.state if self.target is None else self.state | {"target": self.target}
 
 
 class _EvaluationStopped(Exception):
@@ -85,6 +96,17 @@ class Run:
         return self.step >= self.settings.steps or bool(episodes and self.episodes >= episodes)
 
     @property
+    def stop_requested(self) -> bool:
+        return self._stop.requested
+
+    @property
+    def next_due_step(self) -> int:
+        """The next step at which `keeps_going` evaluates, saves or ends the run."""
+        settings = self.settings
+        intervals = filter(None, (settings.eval_every, settings.save_every, settings.keep_every))
+        return min([settings.steps, *((self.step // every + 1) * every for every in intervals)])
+
+    @property
     def lr(self) -> float:
         return learning_rate(self.settings, self.step)
 
@@ -107,6 +129,7 @@ class Run:
         if settings.resume and settings.checkpoint:
             source = Path(settings.resume)
             unpack_weights(learner.network, read_weights(source, settings.checkpoint, warn))
+            learner.copy_to_target()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._stop)
             try:
@@ -178,7 +201,10 @@ class Run:
         unpack_weights(self._learner.network, weights)
         self.step = self._saved_step = weights["step"]
         self.episodes, self._seconds_before = state["episodes"], state["seconds"]
-        for name, part in self._learner.state.items():
+        self._learner.copy_to_target()  # for a run that had none until now
+        for name, part in self._learner.parts.items():
+            if name not in state["learner"]:
+                continue  # such as the stream of a worker that is new in this launch
             if not isinstance(part, np.random.Generator):
                 part.load_state_dict(state["learner"][name])
             elif not reseeded:
@@ -209,9 +235,7 @@ class Run:
         """Do whatever the steps since the last call made due. Call it between updates."""
         settings, before = self.settings, self._checked_step
         self._checked_step = self.step
-        self._progress.move_to(self.step)
-        if crossed(before, self.step, settings.log_every):
-            self._log_progress()
+        self.log_if_due()
         if crossed(before, self.step, settings.eval_every):
             self._evaluate()
         if crossed(before, self.step, settings.save_every):
@@ -220,6 +244,11 @@ class Run:
             self._save()  # so that kept weights are never from a stretch that a resume drops
             self._checkpoints.keep(self._weights())
         return not (self._budget_spent or self._stop.requested)
+
+    def log_if_due(self) -> None:
+        self._progress.move_to(self.step)
+        if crossed(self._window_step, self.step, self.settings.log_every):
+            self._log_progress()
 
     def _stamp(self) -> dict[str, Any]:
         return {"step": self.step, "seconds": round(self.seconds, 3)}
@@ -231,14 +260,24 @@ class Run:
         speed = (self.step - self._window_step) / max(now - self._window_started, 1e-9)
         self._window_step, self._window_started = self.step, now
         row = {"steps_per_second": round(speed, 2), "lr": self.lr, "episodes": self.episodes}
-        row |= self._learner.schedules() | self.metrics.close_window()
-        self._logs.write_progress(self._stamp() | row)
+        row |= self._stamp() | self._learner.schedules() | self.metrics.close_window()
+        self._logs.write_progress(row)
+        if self._learner.watch:
+            self._learner.watch(row)
         self._progress.report(self.step, speed)
 
     def _evaluate(self) -> None:
-        def check_for_stop(*_: object) -> None:
+        taken: Counter[tuple[int, int]] = Counter()  # by action and repeat
+
+        def on_step(_: Observation, decision: Decision, __: Step, active: np.ndarray) -> None:
             if self._stop.requested:
                 raise _EvaluationStopped
+            repeats = decision.repeats
+            if repeats is None:
+                repeats = np.full(len(active), self.settings.frame_skip)
+            taken.update(
+                zip(decision.actions[active].tolist(), repeats[active].tolist(), strict=True)
+            )
 
         if self._stop.requested or self._logs.evaluations.last_step == self.step:
             return
@@ -248,13 +287,13 @@ class Run:
         try:
             with learner.make_games(min(count, _MOST_EVALUATION_ENVS), seed) as games:
                 rng = np.random.default_rng(seed)
-                episodes = play(learner.network, games, count, rng, epsilon, on_step=check_for_stop)
+                episodes = play(learner.network, games, count, rng, epsilon, on_step=on_step)
         except _EvaluationStopped:
             return
         finally:
             self._window_started += time.monotonic() - began  # steps/s is training's alone
         scores = score_summary(episodes)
-        self._logs.write_evaluation(self._stamp() | scores | learner.probe())
+        self._logs.write_evaluation(self._stamp() | scores | learner.probe(), taken)
         say(
             f"evaluation at step {self.step:,}: mean {scores['mean']:.2f} over {count} episodes "
             f"(from {scores['min']:g} to {scores['max']:g})"
@@ -277,7 +316,7 @@ class Run:
             name: part.bit_generator.state
             if isinstance(part, np.random.Generator)
             else dict(part.state_dict())
-            for name, part in self._learner.state.items()
+            for name, part in self._learner.parts.items()
         }
         state = {"episodes": self.episodes, "seconds": self.seconds, "learner": parts}
         self._stop.saving = True

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pixelplay._errors import Interrupted
 
-_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 _PATIENCE_SECONDS = 3  # `timeout` and some schedulers send one request twice
 
 
@@ -31,7 +31,7 @@ class StopRequests:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous_handlers = {n: signal.signal(n, self._note) for n in _SIGNALS}
+            self._previous_handlers = {n: signal.signal(n, self._note) for n in STOP_SIGNALS}
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -19,9 +19,11 @@ def pack_weights(network: Any, step: int) -> dict[str, Any]:
 def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
     """Load saved weights, or say how they differ from this network and game."""
     for section in ("spec", "architecture"):
-        current = dataclasses.asdict(getattr(network, section))
-        for name, saved in weights[section].items():
-            if (now := plain(current[name])) != saved:
+        current = getattr(network, section)
+        for field in dataclasses.fields(current):
+            name, now = field.name, plain(getattr(current, field.name))
+            saved = weights[section].get(name, now)
+            if field.compare and now != saved:
                 raise UsageError(
                     f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
                     f"and this game and these flags give {now}. Use the run's own settings."

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
+
+from pixelplay._compute.machine import allowed_cores
+from pixelplay._errors import UsageError
 from pixelplay._settings.fields import Resolution, setting
 
 PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
@@ -185,3 +189,47 @@ class RepeatSettings:
         (), "the agent also picks how many frames to hold its action, from this list, in place "
         "of --frame-skip; a single N means 1 to N", at_least=1, at_most=1000, fixed=True)
     discount_by_repeat: bool = setting(False, "discount by gamma ** repeat, not once a step")
+
+
+@dataclass(kw_only=True)
+class WorkerSettings(TrainingSettings):
+    """Workers."""
+
+    workers: int | None = setting(None, "learners that share the network; 1 repeats exactly from "
+                                  "a seed", at_least=1, at_most=256,
+                                  shown_default="the cores allowed, at most 16; 1 on a GPU")
+    parallel: str = setting("auto", "lock-free processes, or threads with ordered updates; auto "
+                            "takes processes for several workers on a CPU",
+                            choices=("auto", "processes", "threads"))
+    rollout: int = setting(5, "steps of each environment between updates", at_least=1,
+                           at_most=10_000)
+    return_lambda: float = setting(1.0, "lambda of the returns; 1 is the n-step return",
+                                   at_least=0, at_most=1)
+    shared_statistics: bool = setting(True, "workers share the optimiser's averages")
+    num_envs: int = setting(None, "environments played at once, per worker", at_least=1,
+                            at_most=4096, fixed=True, shown_default="16 over all the workers")
+
+    steps: int = 80_000_000
+    network: str = "nips"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        on_cpu = self.device.lower() == "cpu" or (
+            self.device.lower() == "auto" and not torch.cuda.is_available())
+        self.workers = self.workers or (min(allowed_cores(), 16) if on_cpu else 1)
+        self.num_envs = self.num_envs or max(1, 16 // self.workers)
+        if self.parallel == "processes" and not on_cpu:
+            raise UsageError("--parallel processes is for a CPU. Use threads, or --device cpu.")
+
+    def uses_processes(self, device: torch.device) -> bool:
+        if self.parallel == "auto":
+            return device.type == "cpu" and self.workers != 1
+        return self.parallel == "processes"
+
+
+@dataclass(kw_only=True)
+class MemorySettings:
+    """Memory."""
+
+    lstm: bool = setting(False, "put an LSTM after the encoder", fixed=True)
+    lstm_size: int = setting(256, "its width", at_least=1, at_most=16_384, fixed=True)

@@ -1,6 +1,7 @@
 """Named recipes: one YAML file each, under `pixelplay/_presets/SCRIPT/`.
 
-A preset is a settings file that may also have a `pixels` section and one for each game family.
+A preset is a settings file that may also have a `pixels` section and one for each game family,
+and may name another preset that it `extends`.
 """
 
 from pathlib import Path
@@ -32,12 +33,14 @@ def read_preset(script: str, name: str, settings_class: type, family: str) -> di
     """The values that a preset gives for a game of this family."""
     path = _FOLDER / script / f"{name}.yaml"
     texts = read_mapping(path)
+    parent = texts.pop("extends", None)
+    inherited = read_preset(script, parent, settings_class, family) if parent else {}
     sections = {section: texts.pop(section, {}) for section in ("pixels", *FAMILIES)}
     if family in PIXEL_FAMILIES:
         texts |= sections["pixels"]
     texts |= sections[family]
     known = declared(settings_class)
-    return {
+    return inherited | {
         key: value
         for key, value in parse_mapping(texts, settings_class, path).items()
         if family in (known[key].rules.families or FAMILIES)

@@ -1,0 +1,27 @@
+# Our recipe for a few CPU cores: a small network on a small, centred screen.
+steps: 1.5M
+num_options: 4
+delib_cost: 0.005
+num_envs: 16
+layer_norm: dense
+optimizer: adam
+lr: 1e-3
+lr_end_fraction: 0.1
+optimizer_eps: 1e-5
+return_lambda: 0.8
+clip: 2.5
+clip_type: global
+log_every: 10k
+save_every: 100k
+
+pixels:
+  network: small
+  resolution: 42x42
+  center_input: true
+
+doom:
+  resolution: 30x40
+  num_envs: 8
+
+flappy:
+  frame_skip: 3

@@ -1,0 +1,1 @@
+"""W workers of B environments each, learning one shared network."""

@@ -1,0 +1,253 @@
+"""Asynchronous n-step Q-learning, with an optional LSTM; with lambda returns and no target, PQN.
+
+The defaults follow Mnih et al. 2016. See docs/async-dqn.md.
+"""
+
+import copy
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import envs
+import losses
+import models
+import test_agent
+from pixelplay import (
+    Columns,
+    EpisodeValues,
+    Learner,
+    MemorySettings,
+    Observation,
+    QLearningSettings,
+    Rollout,
+    Run,
+    UsageError,
+    Worker,
+    WorkerSettings,
+    crossed,
+    exploration,
+    launch,
+    run_workers,
+    setting,
+    to_device,
+)
+
+_FINAL_EPSILONS = {0.1: 0.4, 0.01: 0.3, 0.5: 0.3}  # each with its chance of being drawn
+
+# fmt: off
+
+
+@dataclass(kw_only=True)
+class Settings(MemorySettings, WorkerSettings, QLearningSettings):
+    """Asynchronous Q-learning."""
+
+    epsilon_end: float | None = setting(  # type: ignore[assignment]
+        None, "and in the end", at_least=0, at_most=1,
+        shown_default="each environment draws its own from 0.1, 0.01 and 0.5")
+    epsilon_steps: int | None = setting(  # type: ignore[assignment]
+        None, "steps from one to the other", at_least=0, replaces="epsilon_episodes",
+        shown_default="100000 for each environment")
+    epsilon_fraction: float | None = setting(
+        None, "unless --epsilon-steps is given, it is this share of --steps at the first start",
+        at_least=0, at_most=1, resets="epsilon_steps")
+    target_every: int = setting(40_000, "steps between copies to the target network; 0 is to have "
+                                "none", at_least=0, replaces="target_every_episodes")
+    batch_size: int | None = setting(  # type: ignore[assignment]
+        None, "transitions in an update", at_least=1, at_most=65_536,
+        shown_default="the whole rollout; 16 with a buffer")
+    passes: int = setting(1, "times that each rollout is learned from", at_least=1, at_most=1000)
+    buffer_size: int = setting(0, "each worker learns from a sample of its last N transitions; "
+                               "0 is no buffer", at_least=0, at_most=10_000)
+    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
+
+    rollout: int = 16
+    loss: str = "squared"
+    optimizer: str = "adam"
+    lr: float = 1e-4
+    clip: float = 10.0
+    clip_type: str = "value"
+    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {
+        "adam": 1e-3, "rmsprop": 0.1}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lstm and self.buffer_size:
+            raise UsageError("--buffer-size samples single steps, which an LSTM cannot learn "
+                             "from. Give --buffer-size 0 or --no-lstm.")
+        if self.epsilon_steps is None and self.epsilon_fraction is not None:
+            self.epsilon_steps = round(self.epsilon_fraction * self.steps)
+        elif self.epsilon_steps is None:
+            self.epsilon_steps = 100_000 * self.num_envs * (self.workers or 1)
+
+
+# fmt: on
+
+
+class _Batch(NamedTuple):
+    """T steps of B environments. Shuffled transitions are one step of many."""
+
+    observations: Observation  # [T * B], time first
+    actions: Tensor  # [T, B]
+    returns: Tensor  # [T, B]
+    ended: np.ndarray  # [T, B]
+    first_state: Any
+
+    def environments(self, chosen: np.ndarray) -> "_Batch":
+        rows = np.arange(self.ended.size).reshape(self.ended.shape)[:, chosen].ravel()
+        index = to_device(chosen, self.actions.device)
+        return _Batch(
+            self.observations.take(rows),
+            self.actions[:, index],
+            self.returns[:, index],
+            self.ended[:, chosen],
+            None if self.first_state is None else self.first_state[index],
+        )
+
+    def as_single_steps(self, after: "_Batch | None" = None) -> "_Batch":
+        """[1, T * B], appended to the single steps of `after`."""
+        parts = [after, self] if after else [self]
+        return _Batch(
+            Observation.concatenate([part.observations for part in parts]),
+            torch.cat([part.actions.flatten() for part in parts])[None],
+            torch.cat([part.returns.flatten() for part in parts])[None],
+            np.concatenate([part.ended.ravel() for part in parts])[None],
+            None,
+        )
+
+
+def work(settings: Settings, worker: Worker) -> None:
+    """One worker: copy the shared weights, play a rollout, regress Q on its returns."""
+    network, rng = worker.network, worker.rng
+    final_epsilons = _final_epsilons(settings, worker.index)
+    episode_values = EpisodeValues(settings.num_envs)
+    buffer = None
+    step_before, episodes_before = worker.step, worker.episodes
+    with envs.make(settings, settings.num_envs, worker.games_seed) as games:
+        state = network.initial_state(len(games))
+        while worker.keeps_going():
+            rollout = Rollout(state, worker.device)
+            epsilons = _epsilons(settings, final_epsilons, worker.step, worker.episodes)
+            for _ in range(settings.rollout):
+                observation = games.observation
+                decision = network.act(observation, state, rng, epsilons)
+                step = games.step(decision.actions)
+                rollout.add(observation, decision, step)
+                episode_values.add(decision.values)
+                worker.played(step, episode_values.pop)
+                state = network.restart(decision.state, step.ended)
+
+            batch = _with_returns(rollout, network, worker.target, settings)
+            if settings.buffer_size:
+                steps = batch.as_single_steps(after=buffer)
+                batch = buffer = steps.environments(
+                    np.arange(steps.ended.size)[-settings.buffer_size :]
+                )
+            for index, minibatch in enumerate(_minibatches(batch, settings, rng)):
+                if index:
+                    worker.copy_shared_weights()
+                loss, mean_q = _q_loss(network, minibatch, settings)
+                worker.update(loss, mean_q=mean_q)
+
+            # One worker keeps the shared target network up to date for all.
+            if worker.target is not None and worker.index == 0:
+                step_now, episodes_now = worker.step, worker.episodes
+                if settings.target_every_episodes:
+                    due = crossed(episodes_before, episodes_now, settings.target_every_episodes)
+                else:
+                    due = crossed(step_before, step_now, settings.target_every)
+                if due:
+                    worker.copy_to_target()
+                step_before, episodes_before = step_now, episodes_now
+
+
+def _with_returns(
+    rollout: Rollout, network: models.QNetwork, target: models.QNetwork | None, settings: Settings
+) -> _Batch:
+    judge = target or network
+    next_values = rollout.next_values(
+        lambda observation, state: judge(observation, state).amax(-1),
+        # The values from acting are the online network's, and lambda 1 uses none of them.
+        everywhere=target is not None and settings.return_lambda < 1,
+    )
+    returns = losses.lambda_returns(
+        rollout.tensor("rewards"),
+        rollout.discounts(settings.gamma),
+        next_values,
+        cut=rollout.tensor("ended"),
+        lambda_=settings.return_lambda,
+    )
+    actions, ended = rollout.tensor("actions"), rollout.array("ended")
+    return _Batch(rollout.observation_batch(), actions, returns, ended, rollout.first_state)
+
+
+def _minibatches(batch: _Batch, settings: Settings, rng: np.random.Generator) -> Iterator[_Batch]:
+    size = settings.batch_size or (16 if settings.buffer_size else batch.ended.size)
+    if size >= batch.ended.size:
+        yield from [batch] * settings.passes
+        return
+    if not settings.lstm:  # which needs each environment's steps together, and in order
+        batch = batch.as_single_steps()
+    length, count = batch.ended.shape
+    width = max(1, size // length)
+    for _ in range(settings.passes):
+        order = rng.permutation(count)
+        for start in [0] if settings.buffer_size else range(0, count, width):
+            yield batch.environments(order[start : start + width])
+
+
+def _q_loss(network: models.QNetwork, batch: _Batch, settings: Settings) -> tuple[Tensor, Tensor]:
+    """The loss [] and the mean of max Q []. A sum is over time; environments are averaged."""
+    q = network.q(network.unroll(batch.observations, batch.first_state, batch.ended))
+    loss, _ = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
+    if settings.loss_reduction == "sum":
+        loss = loss * (batch.ended.size if settings.buffer_size else settings.rollout)
+    return loss, q.detach().amax(-1).mean()
+
+
+def _final_epsilons(settings: Settings, worker: int) -> list[float]:
+    """Drawn from the run's seed, so that a resume gives each environment the same again."""
+    if settings.epsilon_end is not None:
+        return [settings.epsilon_end] * settings.num_envs
+    rng = np.random.default_rng([settings.seed or 0, 0, worker + 1])
+    values, chances = zip(*_FINAL_EPSILONS.items(), strict=True)
+    return rng.choice(values, settings.num_envs, p=chances).tolist()
+
+
+def _epsilons(settings: Settings, finals: list[float], step: int, episodes: int) -> np.ndarray:
+    return np.array([exploration(settings, step, episodes, final) for final in finals])
+
+
+def train(settings: Settings, run: Run) -> None:
+    network = models.build(envs.spec(settings), models.architecture("q", settings)).to(run.device)
+    has_target = settings.target_every or settings.target_every_episodes
+    finals = [end for i in range(settings.workers or 1) for end in _final_epsilons(settings, i)]
+    learner = Learner(
+        network=network,
+        target=copy.deepcopy(network).requires_grad_(False) if has_target else None,
+        make_games=functools.partial(envs.make, settings),
+        columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q")),
+        schedules=lambda: {"epsilon": _epsilons(settings, finals, run.step, run.episodes).mean()},
+    )
+    run_workers(run, learner, work)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return launch(
+        "train_async_dqn",
+        Settings,
+        argv,
+        description=__doc__,
+        train=train,
+        describe_game=envs.describe,
+        test=test_agent.test,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

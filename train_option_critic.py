@@ -1,0 +1,190 @@
+"""Asynchronous option-critic with a deliberation cost (A2OC).
+
+The defaults are those of Harb et al. 2018. See docs/option-critic.md.
+"""
+
+import functools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import envs
+import losses
+import models
+import test_agent
+from pixelplay import (
+    Columns,
+    GameInfo,
+    Learner,
+    Observation,
+    Rollout,
+    Run,
+    Worker,
+    WorkerSettings,
+    launch,
+    run_workers,
+    setting,
+    to_device,
+)
+from pixelplay._run.option_use import CollapseWatch, OptionUse, option_shares, share_columns
+
+_LOSS_SCALE = 5  # makes a mean over time as large as A3C's sum over its five steps
+_ATARI_EPISODE_FRAMES = 72_000
+
+# fmt: off
+
+
+@dataclass(kw_only=True)
+class Settings(WorkerSettings):
+    """Option-critic."""
+
+    num_options: int = setting(8, "how many options", at_least=1, at_most=256, fixed=True)
+    option_epsilon: float = setting(0.1, "chance that a new option is a random one", at_least=0,
+                                    at_most=1)
+    delib_cost: float = setting(0.0, "taken from the learning reward when an option ends",
+                                at_least=0)
+    margin_cost: float = setting(0.0, "how much further an option must fall behind before it "
+                                 "learns to end", at_least=0)
+    critic_coef: float = setting(1.0, "weight of the value loss, (G - Q)^2 / 2", at_least=0)
+    entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    rollout: int = setting(5, "steps of each environment between updates; with --num-envs 1, the "
+                           "fewest before an option's end brings an update", at_least=1,
+                           at_most=10_000)
+    max_rollout: int = setting(30, "with --num-envs 1, the most steps between updates",
+                               at_least=1, at_most=10_000)
+
+    lr: float = 7e-4
+    lr_end_fraction: float = 0.0
+    clip: float = 40.0
+    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
+
+
+# fmt: on
+
+
+def work(settings: Settings, worker: Worker) -> None:
+    """One worker: copy the shared weights, follow options for a rollout, send back its gradient."""
+    network = worker.network
+    use = OptionUse(settings.num_envs, settings.num_options)
+    with envs.make(settings, settings.num_envs, worker.games_seed) as games:
+        state = network.initial_state(len(games))
+        while worker.keeps_going():
+            rollout = Rollout(state, worker.device)
+            decision = network.act(games.observation, state, worker.rng)
+            switches: list[np.ndarray] = []
+            while not _update_is_due(rollout, switches, settings):
+                observation = games.observation
+                step = games.step(decision.actions)
+                rollout.add(observation, decision, step)
+                use.add(decision.options, decision.switched)
+                worker.played(step, use.pop)
+                # Deciding at the next state is what draws whether this step's option ends.
+                state = network.restart(decision.state, step.ended)
+                decision = network.act(games.observation, state, worker.rng)
+                switches.append(decision.switched)
+            # That last draw stands. Only its action is drawn again, from the updated policy.
+            state = models.OptionState(decision.options, decision.switched)
+
+            loss, metrics = option_critic_loss(network, rollout, np.stack(switches), settings)
+            shares = option_shares(rollout.array("options"), settings.num_options)
+            worker.update(loss, **metrics, **shares)
+
+
+def _update_is_due(rollout: Rollout, switches: list[np.ndarray], settings: Settings) -> bool:
+    long_enough = len(rollout) >= settings.rollout
+    if settings.num_envs > 1 or not switches:
+        return long_enough
+    option_ended, episode_ended = switches[-1][0], rollout.steps[-1].ended[0]
+    return episode_ended or len(rollout) >= settings.max_rollout or (option_ended and long_enough)
+
+
+def option_critic_loss(
+    network: models.OptionCritic, rollout: Rollout, switches: np.ndarray, settings: Settings
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss [] and its parts for the log. `switches` [T, B]: the option ended after the step."""
+    options, terminal = rollout.tensor("options"), rollout.tensor("terminal")
+    switched = to_device(switches, options.device)
+
+    # One pass over the rollout's states, followed by the next states that are not among them.
+    edges = rollout.edges()
+    states = Observation.concatenate([*rollout.observations, rollout.arrivals(edges)])
+    all_q, all_betas, all_logits = network.heads(network.encoder(states))
+    rows = np.arange(edges.size).reshape(edges.shape)
+    next_rows = np.roll(rows, -1, axis=0)  # after a terminal any row will do: it is masked
+    next_rows[edges] = edges.size + np.arange(edges.sum())
+    here, following = to_device(rows, options.device), to_device(next_rows, options.device)
+
+    q, next_q = losses.pick(all_q[here], options), losses.pick(all_q[following], options)
+    next_values = losses.state_values(all_q[following], settings.option_epsilon)
+    returns = losses.lambda_returns(
+        rollout.tensor("rewards") - settings.delib_cost * (switched & ~terminal),
+        rollout.discounts(settings.gamma),
+        torch.where(switched, next_values, next_q),
+        cut=rollout.tensor("ended"),
+        lambda_=settings.return_lambda,
+    )
+
+    actions = rollout.tensor("actions")
+    log_probs, entropies = losses.categorical_terms(all_logits[here, options], actions)
+    policy_losses, value_losses = losses.actor_critic_losses(log_probs, q, returns)
+    next_betas = losses.pick(all_betas[following], options)
+    termination_losses = losses.termination_losses(
+        next_betas, next_q, next_values, terminal, settings.delib_cost + settings.margin_cost
+    )
+    loss = _LOSS_SCALE * torch.mean(
+        policy_losses
+        - settings.entropy_weight * entropies
+        + settings.critic_coef * value_losses
+        + termination_losses
+    )
+    return loss, {
+        "policy_loss": policy_losses.mean(),
+        "value_loss": value_losses.mean(),
+        "termination_loss": termination_losses.mean(),
+        "entropy": entropies.mean(),
+        "mean_q": q.mean(),
+        "termination_rate": switched.float().mean(),
+    }
+
+
+def train(settings: Settings, run: Run) -> None:
+    architecture = models.architecture("option-critic", settings)
+    logged = ["loss", "policy_loss", "value_loss", "termination_loss", "entropy", "mean_q"]
+    learner = Learner(
+        network=models.build(envs.spec(settings), architecture).to(run.device),
+        make_games=functools.partial(envs.make, settings),
+        columns=Columns(
+            episodes=OptionUse.columns(settings.num_options),
+            progress=[*logged, "termination_rate", *share_columns(settings.num_options)],
+        ),
+        watch=CollapseWatch(settings.num_options),
+    )
+    run_workers(run, learner, work)
+
+
+def _describe_game(name: str) -> GameInfo:
+    game = envs.describe(name)
+    if game.family != "atari":
+        return game
+    return replace(game, defaults=game.defaults | {"max_episode_frames": _ATARI_EPISODE_FRAMES})
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return launch(
+        "train_option_critic",
+        Settings,
+        argv,
+        description=__doc__,
+        train=train,
+        describe_game=_describe_game,
+        test=test_agent.test,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
