@@ -22,6 +22,7 @@ from pixelplay import (
     UsageError,
 )
 from pixelplay._games import atari_names, doom_config, doom_engine, gym_loading
+from pixelplay._games.base import Viewer
 from pixelplay._games.built_in_environment import BUILT_IN_GAMES, BuiltInEnvironment
 from pixelplay._games.doom_actions import action_set
 from pixelplay._games.gym_environment import GymEnvironment
@@ -66,25 +67,25 @@ def describe(name: str) -> GameInfo:
 
 
 def make(
-    settings: GameSettings, count: int, seed: int | Sequence[int], render: bool = False
+    settings: GameSettings, count: int, seed: int | Sequence[int], viewer: Viewer | None = None
 ) -> "Batch":
-    """`count` environments with unrelated seeds. `render` readies them for a window or video."""
+    """`count` environments with unrelated seeds. `viewer` is shown every frame of the first."""
     name = settings.env
     seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
     if doom_config.is_doom(name):
         scenario = doom_config.load_scenario(doom_config.canonical_name(name))
         doom_engine.prepare_for_engines(count)
         threads = torch.get_num_threads()  # this process's share of the cores
-        return Batch(lambda seed: _Doom(scenario, settings, seed), seeds, settings, threads)
+        return Batch(lambda seed: _Doom(scenario, settings, seed), seeds, settings, viewer, threads)
 
     def start(seed: int) -> Environment:
         if game := BUILT_IN_GAMES.get(name):
             return BuiltInEnvironment(game(settings.resolution or (84, 84), settings.color), seed)
         if rom := atari_names.find_rom(name):
             return _Atari(rom.id, settings, seed)
-        return GymEnvironment(gym_loading.load_gym_env(name, render), seed)
+        return GymEnvironment(gym_loading.load_gym_env(name, render=viewer is not None), seed)
 
-    return Batch(start, seeds, settings)
+    return Batch(start, seeds, settings, viewer)
 
 
 def spec(settings: GameSettings) -> GameSpec:
@@ -99,7 +100,6 @@ class _Atari(Environment):
     frames_per_second = 60
 
     def __init__(self, rom: str, settings: GameSettings, seed: int) -> None:
-        super().__init__()
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._ale = ale = ale_py.ALEInterface()
         ale.setInt("random_seed", seed)
@@ -176,7 +176,6 @@ class _Doom(Environment):
     frames_per_second = 35
 
     def __init__(self, scenario: doom_config.Scenario, settings: GameSettings, seed: int) -> None:
-        super().__init__()
         self._scenario, self._rng = scenario, np.random.default_rng(seed)
         self._crashes_in_a_row = 0
         self._engine = self._start_engine()
@@ -217,26 +216,23 @@ class _Doom(Environment):
 
     def hold(self, action: int, frames: int) -> Outcome:
         game, reward, over = self._engine.game, 0.0, False
-        # Only the last frame of a call is drawn, so viewers need a call for each.
-        for tics in [1] * frames if self.viewers else [frames]:
-            try:
-                before = game.get_episode_time()
-                gained = game.make_action(self._actions[action], tics)
-                over = game.is_episode_finished()
-                played = game.get_episode_time() - before
-                # At the end the engine draws nothing; a terminal screen is never learned from.
+        try:
+            before = game.get_episode_time()
+            # Only the last frame of a call is drawn, so a viewer needs a call for each.
+            for tics in [1] * frames if self.viewer else [frames]:
                 if not over:
+                    reward += game.make_action(self._actions[action], tics)
+                    over = game.is_episode_finished()
+                if not over:  # at the end nothing is drawn, and nothing is learned from a screen
                     self._look()
-            except doom_engine.engine_errors() as error:
-                self._restart_engine(error)
-                return Outcome(reward, terminated=False, truncated=True)
-            reward += gained
-            self.score += gained
-            self.frames += played if 0 < played <= tics else tics
-            self.show_frame()
-            if over:
-                break
+                self.show_frame()
+            played = game.get_episode_time() - before
+        except doom_engine.engine_errors() as error:
+            self._restart_engine(error)
+            return Outcome(0.0, terminated=False, truncated=True)
         self._crashes_in_a_row = 0
+        self.score += reward
+        self.frames += played if played > 0 else frames  # leaving the map resets the clock
         return Outcome(reward, terminated=over)
 
     def _look(self) -> None:
@@ -266,6 +262,7 @@ class Batch:
         start: Callable[[int], Environment],
         seeds: Sequence[int],
         settings: GameSettings,
+        viewer: Viewer | None = None,
         threads: int = 1,
     ) -> None:
         """`start` makes an environment from a seed."""
@@ -279,9 +276,10 @@ class Batch:
                 )
             finally:
                 self.environments = [started[index] for index in sorted(started)]
+            first = self.environments[0]
+            first.viewer = viewer
             for environment in self.environments:
                 environment.reset()
-            first = self.environments[0]
             screen_shape = shrink(first.screen(), settings).shape
         except BaseException:
             self.close()
@@ -305,11 +303,11 @@ class Batch:
         actions: np.ndarray,
         repeats: np.ndarray | None = None,
         *,
-        active: np.ndarray | None = None,
+        episodes_left: np.ndarray | None = None,
     ) -> Step:
         """Hold actions [B] for `repeats` [B] frames, or else for the frame skip.
 
-        Environments that are not `active` [B] stand still.
+        Given `episodes_left` [B], an environment does not restart after its last, and then rests.
         """
         settings, count = self._settings, len(self)
         chosen = actions.tolist()
@@ -335,9 +333,10 @@ class Batch:
                 end = "terminated" if outcome.terminated else "truncated"
                 steps, self._steps[index] = self._steps[index], 0
                 episodes.append(Episode(index, environment.score, steps, environment.frames, end))
-                environment.reset()
+                if episodes_left is None or episodes_left[index] > 1:
+                    environment.reset()
 
-        playing = range(count) if active is None else np.flatnonzero(active).tolist()
+        playing = range(count) if episodes_left is None else np.flatnonzero(episodes_left).tolist()
         self._stepper.for_each(play, playing)
         episodes.sort()
         self.observation = arrived

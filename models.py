@@ -31,6 +31,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "mlp": ([], 128),
 }
 _SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
+_LEAST_VARIANCE = 0.02  # so that whitening does not blow up what hardly varies
 _MOST_REPEATS = 100_000
 
 _Rng = np.random.Generator
@@ -76,6 +77,7 @@ class Encoder(nn.Module):
 
     input_mean: Tensor
     input_gain: Tensor
+    input_mix: Tensor
     calibrated: Tensor
 
     def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
@@ -103,6 +105,7 @@ class Encoder(nn.Module):
         # Buffers, so that the statistics are saved and copied with the weights.
         self.register_buffer("input_mean", torch.zeros(1, *spec.stack_shape))
         self.register_buffer("input_gain", torch.tensor(1 / 255 if spec.pixels else 1.0))
+        self.register_buffer("input_mix", torch.eye(spec.stack_shape[0] if convolutions else 0))
         self.register_buffer("calibrated", torch.tensor(False))
         if spec.pixels:
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -124,20 +127,44 @@ class Encoder(nn.Module):
         if spread > 0:
             least = 4.0 if self._spec.pixels else 1e-3  # a nearly still warm-up says too little
             self.input_gain.fill_(1 / max(_SPREADS_PER_UNIT * spread, least))
+            if self.convolutions:
+                self.input_mix.copy_(_whitening(observations.stack, self.input_mean.cpu()))
         self.calibrated.fill_(True)
+
+    def _convolve(self, inputs: Tensor) -> Tensor:
+        # Scaling and mixing are linear, so they can act on the few weights, not the many pixels.
+        first, *rest = self.convolutions
+        assert isinstance(first, nn.Conv2d)
+        mixed = first.weight.permute(0, 2, 3, 1) @ (self.input_mix * self.input_gain)
+        features = torch.conv2d(
+            inputs, mixed.permute(0, 3, 1, 2), first.bias, first.stride, first.padding
+        )
+        for layer in rest:
+            features = layer(features)
+        return features
 
     def forward(self, observation: Observation) -> Tensor:
         device = self.input_gain.device
         inputs = to_device(observation.stack, device).to(self.input_gain.dtype, copy=True)
         if self._centers:
             inputs -= self.input_mean
-        features = self.convolutions(inputs.mul_(self.input_gain))
+        features = self._convolve(inputs) if self.convolutions else inputs * self.input_gain
         if features.ndim == 4:
             features = features.permute(0, 2, 3, 1)  # memory's own order, so nothing is copied
         features = features.flatten(1)
         if self._spec.num_extras:
             features = torch.cat([features, to_device(observation.extras, device)], dim=1)
         return self.dense(features)
+
+
+def _whitening(stacks: np.ndarray, mean: Tensor) -> Tensor:
+    """A mix [C, C] that decorrelates the channels of stacks [N, C, H, W] and keeps their scale."""
+    covariance = torch.zeros(stacks.shape[1], stacks.shape[1])
+    for part in torch.from_numpy(stacks).split(100):  # all at once, as floats, could be gigabytes
+        pixels = (part - mean).transpose(0, 1).flatten(1)
+        covariance += pixels @ pixels.T
+    variances, directions = torch.linalg.eigh(covariance / covariance.diagonal().mean())
+    return directions * variances.clamp(min=_LEAST_VARIANCE).rsqrt() @ directions.T
 
 
 def _convolutions(

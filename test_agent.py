@@ -1,6 +1,7 @@
 """Score, watch or record a trained agent. Nothing in its run folder is changed."""
 
 import contextlib
+import itertools
 import json
 import os
 import sys
@@ -72,8 +73,13 @@ def test(asked: dict[str, Any]) -> None:
     shown = settings.watch or video_path is not None
     trace = Trace(settings.frame_skip)
     finished: list[Episode] = []
+    pictures: list[np.ndarray] = []  # the frames of the step being played
+    viewers: list[Window | Video] = []
 
     def on_step(observation: Observation, decision: Decision, step: Step, _: np.ndarray) -> None:
+        for picture, viewer in itertools.product(pictures, viewers):
+            viewer.add(picture)
+        pictures.clear()
         if trace_path:
             trace.add(observation, decision, step)
         for episode in step.episodes:
@@ -85,17 +91,16 @@ def test(asked: dict[str, Any]) -> None:
 
     # One environment, so an episode is the same whether or not it is recorded.
     with contextlib.ExitStack() as stack, contextlib.suppress(WindowClosed):
-        games = stack.enter_context(envs.make(settings, 1, settings.seed, render=shown))
+        games = envs.make(settings, 1, settings.seed, pictures.append if shown else None)
+        stack.enter_context(games)
         policy = _policy(settings, run, games)
         environment = games.environments[0]
-        viewers: list[Window | Video] = []
         if settings.watch:
             viewers.append(Window(settings.env, environment.frames_per_second))
         if video_path:
             viewers.append(Video(video_path, environment.frames_per_second))
         for viewer in viewers:
             stack.callback(viewer.close)
-            environment.viewers.append(viewer.add)
         say(f"protocol: {describe_protocol(settings)}")
         for path in filter(None, (video_path, json_path, trace_path)):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,8 @@ import numpy as np
 
 from pixelplay._games.atari_names import find_rom
 
+Viewer = Callable[[np.ndarray], None]  # is called with the picture of every frame
+
 
 @dataclass(frozen=True)
 class GameInfo:
@@ -100,16 +102,11 @@ class Environment(ABC):
     score: float = 0.0  # of the episode so far
     frames: int = 0
     variables: np.ndarray = np.zeros(0)  # numbers for the network, beside the screen
-
-    def __init__(self) -> None:
-        # Windows and videos: each is called with the picture of every frame.
-        self.viewers: list[Callable[[np.ndarray], None]] = []
+    viewer: Viewer | None = None
 
     def show_frame(self) -> None:
-        if self.viewers:
-            picture = self.picture()
-            for viewer in self.viewers:
-                viewer(picture)
+        if self.viewer:
+            self.viewer(self.picture())
 
     @abstractmethod
     def reset(self) -> None:

@@ -11,7 +11,6 @@ BUILT_IN_GAMES: dict[str, type[Boxes | FlappyBird]] = {"flappy": FlappyBird, "bo
 
 class BuiltInEnvironment(Environment):
     def __init__(self, game: BuiltInGame, seed: int) -> None:
-        super().__init__()
         self.num_actions = game.num_actions
         self.frames_per_second = game.metadata["render_fps"]
         self._game = game

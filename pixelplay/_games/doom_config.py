@@ -145,7 +145,7 @@ def _read_entries(path: Path) -> list[_Entry]:
             raise UsageError(f"{where}: expected `name = value` or `name = {{ ... }}`: {found!r}")
         key, value = re.sub(r"[ _-]", "", match[1].lower()), match[3].strip()
         if key not in _PATH_KEYS and key != "gameargs":
-            value = " ".join(re.sub(r"#.*", "", value).split())
+            value = " ".join(re.sub(r"(#|//).*", "", value).split())
         if value.startswith("{"):
             value = "{ " + " ".join(re.findall(r"[^\s,;{}\"']+", value)) + " }"
         elif len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":

@@ -14,7 +14,6 @@ from pixelplay._games.gym_loading import shows_images
 
 class GymEnvironment(Environment):
     def __init__(self, env: gymnasium.Env, seed: int) -> None:
-        super().__init__()
         assert isinstance(env.action_space, spaces.Discrete)
         self.num_actions = int(env.action_space.n)
         self.frames_per_second = env.metadata.get("render_fps") or 30
@@ -65,14 +64,14 @@ class GymEnvironment(Environment):
 
     def picture(self) -> np.ndarray:
         if self._env.render_mode == "rgb_array":
-            return np.asarray(self._env.render())
+            return np.array(self._env.render())
         if not self._images:
             raise UsageError(
                 "this game has no pictures to show: it must observe images or render with "
                 "render_mode='rgb_array'."
             )
         screen = self.screen()
-        return screen if screen.ndim == 3 else cv2.cvtColor(screen, cv2.COLOR_GRAY2RGB)
+        return screen.copy() if screen.ndim == 3 else cv2.cvtColor(screen, cv2.COLOR_GRAY2RGB)
 
     def close(self) -> None:
         self._env.close()

@@ -40,7 +40,7 @@ class Games(Protocol):
     def __len__(self) -> int: ...
 
     def step(
-        self, actions: np.ndarray, repeats: np.ndarray | None, *, active: np.ndarray | None
+        self, actions: np.ndarray, repeats: np.ndarray | None, *, episodes_left: np.ndarray | None
     ) -> Step: ...
 
 
@@ -64,7 +64,7 @@ def play(
     while (active := quotas > 0).any():
         observation = games.observation
         decision = policy.act(observation, state, rng, epsilon, greedy)
-        step = games.step(decision.actions, decision.repeats, active=active)
+        step = games.step(decision.actions, decision.repeats, episodes_left=quotas)
         if on_step:
             on_step(observation, decision, step, active)
         state = policy.restart(decision.state, step.ended)

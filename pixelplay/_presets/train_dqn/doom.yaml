@@ -11,6 +11,7 @@ learning_starts: 10k
 target_every: 5k
 epsilon_steps: 10M
 eval_epsilon: 0
+optimizer: rmsprop
 rmsprop_decay: 0.99
 rmsprop_centered: false
 rmsprop_initial: 1

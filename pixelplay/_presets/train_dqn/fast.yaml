@@ -30,5 +30,11 @@ pixels:
 doom:
   resolution: 30x40
 
+vectors:
+  train_every: 4
+  learning_starts: 1k
+  target_every: 256
+  epsilon_steps: 5k
+
 flappy:
   frame_skip: 3

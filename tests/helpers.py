@@ -1,0 +1,129 @@
+"""Driving the scripts as a user does, and reading what they leave."""
+
+import contextlib
+import csv
+import importlib
+import json
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import torch
+import yaml
+
+import envs
+from pixelplay import GameSettings
+from pixelplay._run.checkpoints import read_weights
+
+ROOT = Path(__file__).parents[1]
+WORKER_SCRIPTS = ["train_async_dqn", "train_a3c", "train_option_critic"]
+SCRIPTS = ["train_dqn", *WORKER_SCRIPTS]
+TINY_NETWORK = "--network small --resolution 12x12 --hidden-size 16 --threads 1 --device cpu"
+
+
+def toy(name):
+    return f"{ROOT / 'tests' / 'toy_games.py'}:{name}"
+
+
+def tiny(script, game="Noise"):
+    """Flags for a run that learns from its first few steps and takes a moment."""
+    own = "--replay-size 200 --learning-starts 40" if script == "train_dqn" else "--workers 1"
+    game = shlex.quote(toy(game))
+    return f"--env {game} {TINY_NETWORK} {own} --num-envs 4 --seed 1 --eval-every 0 --log-every 100"
+
+
+def _words(parts):
+    """Strings are split as a shell would; paths stay whole."""
+    return [w for p in parts for w in (shlex.split(p) if isinstance(p, str) else [str(p)])]
+
+
+def call(script, *parts):
+    """Run a script's `main` in this process, and return its exit status."""
+    return importlib.import_module(script).main(_words(parts))
+
+
+def succeed(script, *parts):
+    assert call(script, *parts) == 0
+
+
+@contextlib.contextmanager
+def started(script, *parts):
+    """A script in a process group of its own."""
+    command = [sys.executable, str(ROOT / f"{script}.py"), *_words(parts)]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def rows(run, name):
+    path = run / f"{name}.csv"
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
+def column(run, name, key):
+    return [float(row[key]) for row in rows(run, name) if row[key]]
+
+
+def meta(run):
+    return json.loads((run / "meta.json").read_text())
+
+
+def config(run):
+    return yaml.safe_load((run / "config.yaml").read_text())
+
+
+def weights(run, which="latest"):
+    return read_weights(run, which, warn=print)["network"]
+
+
+def same_tensors(first, second):
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(
+            same_tensors(first[k], second[k]) for k in first
+        )
+    return torch.equal(first, second) if isinstance(first, torch.Tensor) else first == second
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def scores(tmp_path, *parts):
+    """The --json report of test_agent.py."""
+    succeed("test_agent", *parts, "--json", tmp_path / "scores.json")
+    return json.loads((tmp_path / "scores.json").read_text())
+
+
+def make_games(name, count=1, seed=1, **settings):
+    game = envs.describe(name)
+    defaults = {key: value for key, value in game.defaults.items() if key != "network"}
+    return envs.make(GameSettings(env=game.name, **defaults | settings), count, seed)

@@ -1,0 +1,158 @@
+"""Scenario files, action sets and the life of the engines."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import vizdoom
+from helpers import alive, call, descendants, make_games, rows, scores, started, wait_until
+
+import envs
+from pixelplay._games.doom_actions import action_set
+
+BUNDLED = Path(vizdoom.scenarios_path)
+CLEAN = """doom_scenario_path = my map.wad
+doom_map = map01
+living_reward = -1
+episode_start_time = 14
+episode_timeout = 120
+available_buttons = { MOVE_LEFT MOVE_RIGHT ATTACK }
+available_game_variables = { AMMO2 }
+"""
+UNTIDY = """# Café map
+DoomScenarioPath = "my map.wad"   # beside this file
+doom_map=MAP01
+living_reward = -1 # hurry
+episode_start_time\t= 14
+
+episode_timeout = 120// short
+available_buttons =
+    {
+        MOVE_LEFT,  # strafe
+        move_right,
+        ATTACK
+    }
+available_game_variables = {AMMO2}"""
+
+
+def scenario(folder, text, encoding="utf-8"):
+    folder.mkdir()
+    shutil.copy(BUNDLED / "basic.wad", folder / "my map.wad")
+    (folder / "map.cfg").write_bytes(text.encode(encoding))
+    return folder / "map.cfg"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_cfg_as_people_save_it_gives_the_same_game(tmp_path, encoding):
+    clean = scenario(tmp_path / "clean", CLEAN)
+    untidy = scenario(tmp_path / "my maps é", UNTIDY.replace("\n", "\r\n"), encoding)
+    traces = []
+    for path in (clean, untidy.relative_to(tmp_path)):
+        scores(tmp_path, "--policy random --episodes 2 --trace t.npz --env", path)
+        traces.append(dict(np.load(tmp_path / "t.npz")))
+    for name in ("observations", "extras", "rewards"):
+        assert np.array_equal(traces[0][name], traces[1][name])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "wad", "named"),
+    [
+        ("my map.wad", "my nap.wad", None, "my nap.wad"),
+        ("", "", b"<!DOCTYPE html><html>", "web page"),
+        ("", "", b"PWAD\x09\0\0\0\xff\xff\0\0", "cut short"),
+        ("map01", "map07", None, "holds only MAP01"),
+        ("living_reward", "livin_reward", None, "living_reward"),
+        ("= -1", "= little", None, "little"),
+        ("ATTACK", "ATACK", None, "Did you mean ATTACK"),
+        ("AMMO2 }", "AMMO2", None, "line 7"),
+    ],
+)
+def test_a_wrong_scenario_is_named_before_training(tmp_path, capsys, old, new, wad, named):
+    path = scenario(tmp_path / "maps", CLEAN.replace(old, new))
+    if wad:
+        (path.parent / "my map.wad").write_bytes(wad)
+    assert call("train_dqn", "--env", path) == 2
+    assert named in capsys.readouterr().err
+    assert not (tmp_path / "runs").exists()
+
+
+def test_without_the_package_the_message_says_how_to_install_it(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "vizdoom", None)
+    assert call("train_dqn", "--env doom:basic") == 2
+    assert "pip install vizdoom" in capsys.readouterr().err
+
+
+def test_scenario_defaults():
+    health = envs.describe("doom:health_gathering").defaults
+    assert (health["frame_skip"], health["reward_scale"], health["max_episode_frames"]) == (
+        10,
+        0.01,
+        2100,
+    )
+    assert envs.describe("doom:defend_the_line").defaults["max_episode_frames"] == 21_000
+
+
+def test_a_timeout_is_a_truncation_with_a_real_screen_and_variables():
+    with make_games("doom:basic") as games:
+        assert (games.spec.num_actions, games.spec.stack_shape) == (8, (4, 60, 80))
+        assert games.observation.extras.tolist() == [[1, 1, 1, 1]]
+        games.step(np.array([4]), np.array([60]))  # out of the monster's line
+        shot = games.step(np.array([1]), np.array([8]))
+        assert shot.observation.extras[0] == pytest.approx([1, 1, 1, 0.98])
+        last = games.step(np.array([0]), np.array([1000]))
+    assert last.episodes[0][2:] == (3, 300, "truncated")
+    assert last.rewards[0] == pytest.approx(0.01 * last.raw_rewards[0])
+    assert not last.terminal[0]
+    assert last.arrived.stack[0, -1].std() > 5
+
+
+def test_many_buttons_get_a_small_set_that_uses_each():
+    assert len(action_set(["A", "B", "C"])) == 8
+    buttons = ["ATTACK", "SPEED", "MOVE_FORWARD", "MOVE_LEFT", "TURN_LEFT", "TURN_RIGHT", "USE"]
+    actions = np.array(action_set([*buttons, "LOOK_UP_DOWN_DELTA"]))
+    assert len(actions) == len(np.unique(actions, axis=0)) < 20
+    assert not actions[0].any()
+    assert actions.any(axis=0).all()
+    assert actions[:, -1].min() < 0
+
+
+def test_a_crashed_engine_is_restarted(capsys):
+    others = set(psutil.Process().children())
+    with make_games("doom:basic") as games:
+        (engine,) = set(psutil.Process().children()) - others
+        engine.kill()
+        cut = games.step(np.array([0]))
+        assert (cut.ended[0], cut.terminal[0]) == (True, False)
+        assert games.step(np.array([0])).raw_rewards[0] == -4
+    assert "restarting" in capsys.readouterr().err
+    assert set(psutil.Process().children()) == others
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_engines_end_with_the_run_and_leave_nothing(run, tmp_path, monkeypatch, number):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    flags = "--env doom:basic --preset fast --num-envs 2 --log-every 20 --run-dir"
+    with started("train_dqn", flags, run) as process:
+        wait_until(lambda: rows(run, "progress"))
+        engines = descendants(process)
+        words = [engine.cmdline() for engine in engines]
+        instances = [line[line.index("+viz_instance_id") + 1] for line in words]
+        assert len(instances) == 2
+        os.killpg(process.pid, number)  # as a terminal sends it
+        assert process.wait(30) == (130 if number == signal.SIGINT else -number)
+        assert process.stderr.read() == ""
+    wait_until(lambda: not any(map(alive, engines)), seconds=15)
+    assert not [path for id_ in instances for path in Path("/dev/shm").glob(f"*{id_}")]
+    assert {path.name for path in tmp_path.iterdir()} == {"run", "scratch"}
+    if number == signal.SIGKILL:
+        make_games("doom:basic").close()
+    assert not list(scratch.glob("pixelplay*"))

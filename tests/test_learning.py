@@ -1,0 +1,45 @@
+"""Seeded runs that must really learn."""
+
+import numpy as np
+import pytest
+from helpers import SCRIPTS, TINY_NETWORK, scores, succeed, toy
+
+COMMON = "--seed 1 --threads 1 --device cpu --eval-every 0"
+
+
+def test_cartpole(run, tmp_path):
+    succeed("train_dqn", COMMON, "--env CartPole-v1 --preset fast --steps 25k --run-dir", run)
+    assert scores(tmp_path, run)["mean"] >= 475
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_time_limit_is_bootstrapped(script, run, tmp_path):
+    """B is worth 10. Reading on into the next episode gives 5.3, and calling the cut death 1."""
+    own = {
+        "train_dqn": "--learning-starts 50 --replay-size 500 --target-every 20 --n-step 2",
+        "train_async_dqn": "--workers 1 --rollout 3 --target-every 20",
+    }.get(script, "--workers 1 --rollout 3")
+    flags = "--gamma 0.9 --frame-stack 1 --frame-skip 1 --num-envs 2 --steps 4000"
+    optimizer = "--optimizer adam --lr 0.01 --lr-end-fraction 0.01"
+    succeed(script, COMMON, TINY_NETWORK, own, flags, optimizer, f"--env '{toy('TimeLimit')}'",
+            "--run-dir", run)  # fmt: skip
+    succeed("test_agent", run, "--episodes 1 --trace trace.npz")
+    assert np.load(tmp_path / "trace.npz")["values"] == pytest.approx([9, 10], abs=0.4)
+
+
+@pytest.mark.parametrize("script", ["train_a3c", "train_async_dqn"])
+def test_only_the_lstm_remembers_a_cue(script, tmp_path):
+    flags = "--preset fast --workers 1 --hidden-size 32 --lstm-size 32 --lr 5e-3 --steps 16k"
+    means = {}
+    for memory in ("--lstm", "--no-lstm"):
+        run = tmp_path / memory.strip("-")
+        succeed(script, COMMON, flags, memory, f"--env '{toy('Recall')}' --run-dir", run)
+        means[memory] = scores(tmp_path, run, "--episodes 200 --greedy")["mean"]
+    assert means["--lstm"] == 1
+    assert means["--no-lstm"] < 0.62
+
+
+@pytest.mark.slow
+def test_the_demo_recipe_learns_doom(run, tmp_path):
+    succeed("train_dqn", COMMON, "--env doom:basic --preset fast --steps 50k --run-dir", run)
+    assert scores(tmp_path, run, "--episodes 100")["mean"] >= 60

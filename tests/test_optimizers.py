@@ -1,0 +1,84 @@
+import copy
+import math
+
+import pytest
+import torch
+
+from pixelplay import Optimizer, QLearningSettings, TrainingSettings, exploration
+from pixelplay._compute.optimizers import clip_gradients
+
+
+@pytest.mark.parametrize(
+    ("settings", "divisor"),
+    [
+        ({"rmsprop_decay": 0.9}, math.sqrt(0.1 * 4 + 0.01)),
+        ({"rmsprop_decay": 0.9, "rmsprop_initial": 1}, math.sqrt(0.9 + 0.1 * 4 + 0.01)),
+        ({"rmsprop_decay": 0.9, "rmsprop_centered": True}, math.sqrt(0.1 * 4 - 0.2**2 + 0.01)),
+        ({"optimizer": "adagrad"}, 2 + 0.01),
+        ({"optimizer": "adam", "optimizer_eps": 0.5}, 2 + 0.5),
+        ({"optimizer": "sgd"}, 1),
+    ],
+)
+def test_the_first_step_for_a_gradient_of_two(settings, divisor):
+    weight = torch.zeros(1, requires_grad=True)
+    Optimizer([weight], TrainingSettings(**settings)).minimize(2 * weight.sum(), lr=0.1)
+    assert weight.item() == pytest.approx(-0.1 * 2 / divisor)
+
+
+@pytest.mark.parametrize("name", ["adam", "radam", "rmsprop", "adagrad", "sgd"])
+def test_shared_or_restored_statistics_give_the_same_steps(name):
+    settings = TrainingSettings(optimizer=name, weight_decay=0.1, rmsprop_centered=True)
+    torch.manual_seed(0)
+    start = torch.randn(2, 3, 2, 2).contiguous(memory_format=torch.channels_last)
+    gradients = torch.randn(4, 2, 3, 2, 2)
+
+    def result(prepare, interrupt):
+        weight = start.clone().requires_grad_()
+        optimizer = Optimizer([weight], settings)
+        prepare(optimizer)
+        for index, gradient in enumerate(gradients):
+            if interrupt and index == 2:
+                state = copy.deepcopy(optimizer.state_dict())
+                for entry in state[name].values():  # as a file holds them
+                    entry |= {key: value.contiguous() for key, value in entry.items()}
+                optimizer = Optimizer([weight], settings)
+                optimizer.load_state_dict(state)
+            optimizer.apply([gradient.clone()], lr=0.1)
+        return weight
+
+    plain = result(lambda _: None, interrupt=False)
+    assert torch.equal(result(Optimizer.share_memory, interrupt=False), plain)
+    assert torch.equal(result(lambda _: None, interrupt=True), plain)
+
+
+@pytest.mark.parametrize(
+    ("kind", "matrix", "bias"),
+    [
+        ("global", [3 / 13, 4 / 13, 0, 0], 12 / 13),
+        ("tensor", [0.6, 0.8, 0, 0], 1),
+        ("unit", [0.6, 0.8, 0, 0], 1),
+        ("value", [1, 1, 0, 0], 1),
+    ],
+)
+def test_clipping(kind, matrix, bias):
+    parameters = [torch.zeros(2, 2), torch.zeros(1)]
+    parameters[0].grad, parameters[1].grad = torch.tensor([[3.0, 4], [0, 0]]), torch.tensor([12.0])
+    clip_gradients(parameters, 1, kind)
+    assert parameters[0].grad.flatten().tolist() == pytest.approx(matrix)
+    assert parameters[1].grad.item() == pytest.approx(bias)
+
+
+def test_unit_clipping_spares_the_units_under_the_limit():
+    weight = torch.zeros(2, 2)
+    weight.grad = torch.tensor([[3.0, 4], [0.3, 0.4]])
+    clip_gradients([weight], 1, "unit")
+    assert weight.grad.flatten().tolist() == pytest.approx([0.6, 0.8, 0.3, 0.4])
+
+
+def test_epsilon_by_step_and_by_episode():
+    assert exploration(QLearningSettings(), 500_000, 7) == pytest.approx(0.55)
+    assert exploration(QLearningSettings(), 10**7, 7) == 0.1
+    linear = QLearningSettings(epsilon_episodes=8000)
+    assert exploration(linear, 7, 1000) == pytest.approx(1 - 1.125e-4 * 1000)
+    curved = QLearningSettings(epsilon_episodes=6000, epsilon_schedule="exponential")
+    assert exploration(curved, 7, 1000) == pytest.approx(math.exp(-3.838e-4 * 1000), rel=1e-4)

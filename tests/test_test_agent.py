@@ -1,0 +1,92 @@
+import av
+import numpy as np
+import pytest
+from helpers import call, contents, make_games, scores, succeed, tiny, toy
+from PIL import Image, ImageSequence
+
+from pixelplay._play.baselines import FixedPolicy
+from pixelplay._play.evaluation import play
+
+
+@pytest.fixture
+def trained(run):
+    succeed("train_dqn", tiny("train_dqn"), "--steps 100 --run-dir", run)
+    return run
+
+
+def test_json_and_trace_agree_and_the_folder_is_untouched(trained, tmp_path):
+    untouched = contents(trained)
+    report = scores(tmp_path, trained, "--episodes 3 --trace trace.npz")
+    trace = np.load(tmp_path / "trace.npz")
+    assert report.keys() == {"env", "protocol", "mean", "std", "episodes"}
+    assert np.bincount(trace["episode"]).tolist() == [e["steps"] for e in report["episodes"]]
+    totals = np.bincount(trace["episode"], trace["rewards"]).tolist()
+    assert totals == [episode["score"] for episode in report["episodes"]]
+    assert (trace["observations"].shape[1:], trace["observations"].dtype) == ((4, 12, 12), np.uint8)
+    assert len(trace["values"]) == len(trace["actions"]) == trace["repeats"].sum()
+    assert contents(trained) == untouched
+
+
+@pytest.mark.parametrize(
+    ("game", "rate"), [("Breakout", 60), ("doom:basic", 35), ("flappy", 30), ("boxes", 15)]
+)
+def test_a_video_is_the_whole_episode_in_colour_at_real_speed(tmp_path, game, rate):
+    flags = f"--policy random --env {game} --episodes 1 --max-episode-frames 200"
+    report = scores(tmp_path, flags, "--video videos/play.mp4")
+    assert report == scores(tmp_path, flags)
+    with av.open(str(tmp_path / "videos/play.mp4")) as video:
+        assert video.streams.video[0].average_rate == rate
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    assert len(frames) == report["episodes"][0]["frames"]
+    assert np.ptp(frames[-1], axis=2).max() > 30
+
+
+def test_a_gif_lasts_as_long_as_the_episode(tmp_path):
+    succeed("test_agent", "--policy random --env Pong --max-episode-frames 240 --video a.gif")
+    with Image.open(tmp_path / "a.gif") as gif:
+        milliseconds = sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif))
+        assert np.array(gif.convert("RGB"), int)[100, 80] == pytest.approx((144, 72, 17), abs=8)
+    assert milliseconds == pytest.approx(4000, abs=80)
+
+
+def test_a_vector_game_is_recorded_through_its_renderer(tmp_path):
+    succeed("test_agent", "--policy random --env CartPole-v1 --video a.mp4")
+    with av.open(str(tmp_path / "a.mp4")) as video:
+        assert video.streams.video[0].width == 600
+
+
+def test_watching_needs_a_display(trained, capsys, monkeypatch):
+    assert call("train_dqn", "--test --resume", trained) == 2
+    assert "--video" in capsys.readouterr().err
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    untouched = contents(trained)
+    succeed("train_dqn", "--test --max-episode-frames 5 --resume", trained)
+    assert "episode 1: score" in capsys.readouterr().out
+    assert contents(trained) == untouched
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--checkpoint best", "never evaluated"),
+        ("--checkpoint 77", "It has: 0, 100"),
+        ("--env Pong", "does not fit"),
+        ("--video a.avi", ".mp4"),
+        ("--json .", "cannot write"),
+    ],
+)
+def test_bad_input(trained, capsys, flags, named):
+    assert call("test_agent", trained, flags) == 2
+    assert named in capsys.readouterr().err
+
+
+def test_a_policy_that_never_serves_is_cut_at_the_cap(tmp_path):
+    flags = "--policy noop --env Breakout --no-fire-reset --max-episode-frames 1001 --episodes 1"
+    (episode,) = scores(tmp_path, flags)["episodes"]
+    assert (episode["end"], episode["frames"], episode["score"]) == ("truncated", 1001, 0)
+
+
+def test_each_environment_plays_its_quota():
+    with make_games(toy("Noise"), count=3) as games:
+        episodes = play(FixedPolicy(3, None), games, 20, np.random.default_rng(0))
+    assert np.bincount([episode.env for episode in episodes]).tolist() == [7, 7, 6]
