@@ -96,7 +96,10 @@ class Encoder(nn.Module):
         self.dense = nn.Sequential()
         inputs = flat_size + spec.num_extras
         for _ in range(1 if convolutions else 2):
-            self.dense.append(nn.Linear(inputs, self.size))
+            linear = nn.Linear(inputs, self.size)
+            # Stored column by column, a wide matrix multiplies a small batch faster.
+            linear.weight = nn.Parameter(linear.weight.detach().T.contiguous().T)
+            self.dense.append(linear)
             if architecture.layer_norm != "off":
                 self.dense.append(nn.LayerNorm(self.size))
             self.dense.append(nn.ReLU(inplace=True))

@@ -26,6 +26,15 @@ class Transitions(NamedTuple):
     slots: np.ndarray  # [B] for `update_priorities`
     weights: np.ndarray | None = None  # [B] importance weights, at most 1
 
+    def take(self, rows: slice) -> "Transitions":
+        return Transitions(*(_take(field, rows) for field in self))
+
+
+def _take(field: Any, rows: slice) -> Any:
+    if isinstance(field, Observation):
+        return field.take(rows)
+    return None if field is None else field[rows]
+
 
 class Replay:
     """Uniform sampling from the newest `capacity` slots."""

@@ -6,7 +6,7 @@ The defaults are those of Mnih et al. 2015. See docs/dqn.md.
 import copy
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,7 @@ from pixelplay import (
 )
 from replay import PrioritizedReplay, Replay, Transitions
 
+_TARGET_BATCH = 128  # states that the target network judges at once, for speed
 _HELD_OUT_STATES = 3200
 _CALIBRATION_STATES = 2000
 
@@ -60,7 +61,7 @@ class Settings(RepeatSettings, QLearningSettings):
                                          at_least=0, at_most=1)
     importance_steps: int | None = setting(None, "steps until it is 1", at_least=1, horizon=True)
 
-    num_envs: int = 4
+    num_envs: int = 16
     rmsprop_decay: float = 0.95
     rmsprop_centered: bool = True
 
@@ -121,9 +122,9 @@ def train(settings: Settings, run: Run) -> None:
                         network.encoder.calibrate(states)
                         learner.copy_to_target()
                     every = settings.train_every
-                    for _ in range(run.step // every - step_before // every):
-                        batch = _draw(replay, settings, run.step, rng)
-                        loss, td_errors, q = dqn_loss(network, target, batch, settings)
+                    updates = run.step // every - step_before // every
+                    for batch, next_q in _batches(replay, target, updates, settings, run.step, rng):
+                        loss, td_errors, q = dqn_loss(network, batch, next_q, settings)
                         optimizer.minimize(loss, run.lr)
                         run.metrics.add(loss=loss, mean_q=q.amax(1).mean())
                         if isinstance(replay, PrioritizedReplay):
@@ -139,11 +140,13 @@ def train(settings: Settings, run: Run) -> None:
 
 
 def dqn_loss(
-    network: torch.nn.Module, target: torch.nn.Module, batch: Transitions, settings: Settings
+    network: models.Network, batch: Transitions, next_q: torch.Tensor, settings: Settings
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The loss [], the TD errors [B] and the action values [B, A] of a batch."""
+    """The loss [], the TD errors [B] and the action values [B, A] of a batch.
+
+    `next_q` [B, A] is the target network's view of the next states.
+    """
     with torch.no_grad():
-        next_q = target(batch.next_observations)
         selector = network(batch.next_observations) if settings.double else None
     actions, returns, discounts = (
         to_device(array, next_q.device) for array in (batch.actions, batch.returns, batch.discounts)
@@ -167,11 +170,28 @@ def _make_replay(settings: Settings, network: models.QNetwork) -> Replay:
     return Replay(*shape)
 
 
-def _draw(replay: Replay, settings: Settings, step: int, rng: np.random.Generator) -> Transitions:
-    if isinstance(replay, PrioritizedReplay) and settings.importance_weights:
+def _batches(
+    replay: Replay,
+    target: models.Network,
+    count: int,
+    settings: Settings,
+    step: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[Transitions, torch.Tensor]]:
+    """`count` batches, each with the target network's values [B, A] of its next states."""
+    size = settings.batch_size
+    if isinstance(replay, PrioritizedReplay):
         beta = linear(settings.importance_exponent, 1.0, step, settings.importance_steps)
-        return replay.sample(settings.batch_size, rng, beta)
-    return replay.sample(settings.batch_size, rng)
+        for _ in range(count):  # one by one, because each update changes the priorities
+            batch = replay.sample(size, rng, beta if settings.importance_weights else 0.0)
+            yield batch, target(batch.next_observations)
+        return
+    at_once = max(1, _TARGET_BATCH // size)
+    for done in range(0, count, at_once):
+        drawn = replay.sample(min(at_once, count - done) * size, rng)
+        next_q = target(drawn.next_observations)
+        for start in range(0, len(next_q), size):
+            yield drawn.take(slice(start, start + size)), next_q[start : start + size]
 
 
 @torch.no_grad()

@@ -62,7 +62,7 @@ def game_speed(name: str, steps: int) -> float:
 
 def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
     """For each piece of work, its contenders. A ratio is the first over the second."""
-    dqn = 600, round(2400 * scale)
+    dqn = 640, round(2400 * scale)
     return {
         "dqn": {
             "ours": lambda: ours("train_dqn", "--learning-starts 400", *dqn),

@@ -70,7 +70,7 @@ def test_dqn(monkeypatch):
 
     batch = Transitions(before, actions, rewards, 0.99 * (1 - done), after, np.arange(16))
     loss, _, _ = train_dqn.dqn_loss(
-        network, target, batch, train_dqn.Settings(loss_reduction="mean")
+        network, batch, target(after).detach(), train_dqn.Settings(loss_reduction="mean")
     )
     loss.backward()
     assert loss.item() == pytest.approx(peer.logger.name_to_value["train/loss"], rel=1e-5)

@@ -82,3 +82,15 @@ def test_epsilon_by_step_and_by_episode():
     assert exploration(linear, 7, 1000) == pytest.approx(1 - 1.125e-4 * 1000)
     curved = QLearningSettings(epsilon_episodes=6000, epsilon_schedule="exponential")
     assert exploration(curved, 7, 1000) == pytest.approx(math.exp(-3.838e-4 * 1000), rel=1e-4)
+
+
+@pytest.mark.parametrize("centered", [False, True])
+def test_rmsprop_follows_the_textbook_recurrence(centered):
+    weight = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    optimizer = Optimizer([weight], TrainingSettings(rmsprop_decay=0.9, rmsprop_centered=centered))
+    expected = mean = square = 0.0
+    for gradient in (2.0, -1.0, 0.5, 3.0):
+        optimizer.minimize(gradient * weight.sum(), lr=0.1)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.9 * square + 0.1 * gradient**2
+        expected -= 0.1 * gradient / math.sqrt(square - centered * mean**2 + 0.01)
+    assert weight.item() == pytest.approx(expected)

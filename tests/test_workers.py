@@ -45,8 +45,8 @@ def test_two_workers_count_every_step_and_train_one_network(
     first, _, last = sorted((run / "checkpoints").glob("kept-*"))
     assert not same_tensors(read_tensors(first)["network"], read_tensors(last)["network"])
     (statistics,) = saved_learner(run)["optimizer-0"].values()
-    squares = [entry.get("mean_square", entry.get("exp_avg_sq")) for entry in statistics.values()]
-    assert all(square.any() for square in squares)
+    squares = [entry.get("radicand", entry.get("exp_avg_sq")) for entry in statistics.values()]
+    assert all(square.min() < square.max() for square in squares if square.numel() > 1)
 
 
 def test_one_worker_is_the_same_in_a_process_as_in_a_thread(tmp_path):

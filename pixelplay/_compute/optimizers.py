@@ -10,16 +10,18 @@ from pixelplay._settings.common import OptimizerSettings
 
 
 class RMSProp(torch.optim.Optimizer):
-    """weights -= lr * gradient / sqrt(v + eps).
+    """weights -= lr * gradient / sqrt(v + eps), where v is a running mean square or variance.
 
     The published constants assume eps under the root; torch.optim.RMSprop has it outside.
+    With no fused kernel for it, the cost is in passes over memory. So the state is v + eps
+    itself, and the variance is updated directly, which also keeps it from rounding below zero.
     """
 
     def __init__(self, parameters: list[Tensor], settings: OptimizerSettings, eps: float) -> None:
         super().__init__(parameters, {"lr": settings.lr, "settings": settings, "eps": eps})
         for parameter in parameters:
             self.state[parameter] = {
-                "mean_square": torch.full_like(parameter, settings.rmsprop_initial),
+                "radicand": torch.full_like(parameter, settings.rmsprop_initial + eps),
                 "mean": torch.zeros_like(parameter),
             }
 
@@ -27,24 +29,22 @@ class RMSProp(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         settings = group["settings"]
-        weights = [parameter for parameter in group["params"] if parameter.grad is not None]
-        gradients = [parameter.grad for parameter in weights]
-        squares = [self.state[parameter]["mean_square"] for parameter in weights]
-        rate = 1 - settings.rmsprop_decay
-        if settings.weight_decay:
-            torch._foreach_add_(gradients, weights, alpha=settings.weight_decay)
-        torch._foreach_mul_(squares, settings.rmsprop_decay)
-        torch._foreach_addcmul_(squares, gradients, gradients, rate)
-        if settings.rmsprop_centered:
-            means = [self.state[parameter]["mean"] for parameter in weights]
-            torch._foreach_lerp_(means, gradients, rate)
-            divisors = torch._foreach_addcmul(squares, means, means, -1)
-            torch._foreach_clamp_min_(divisors, 0)  # rounding can take a variance below zero
-            torch._foreach_add_(divisors, group["eps"])
-        else:
-            divisors = torch._foreach_add(squares, group["eps"])
-        torch._foreach_sqrt_(divisors)
-        torch._foreach_addcdiv_(weights, gradients, divisors, -group["lr"])
+        decay, rate = settings.rmsprop_decay, 1 - settings.rmsprop_decay
+        floor = group["params"][0].new_tensor(rate * group["eps"])
+        for weights in group["params"]:
+            gradient, state = weights.grad, self.state[weights]
+            radicand = state["radicand"]
+            if settings.weight_decay:
+                gradient.add_(weights, alpha=settings.weight_decay)
+            torch.add(floor, radicand, alpha=decay, out=radicand)
+            scratch = None
+            if settings.rmsprop_centered:
+                scratch = gradient - state["mean"]
+                state["mean"].add_(scratch, alpha=rate)
+                radicand.addcmul_(scratch, scratch, value=decay * rate)
+            else:
+                radicand.addcmul_(gradient, gradient, value=rate)
+            weights.addcdiv_(gradient, torch.sqrt(radicand, out=scratch), value=-group["lr"])
 
 
 def _update_rule(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
