@@ -55,6 +55,7 @@ def describe(name: str) -> GameInfo:
     if rom := atari_names.find_rom(name):
         return GameInfo(name, "atari", _ATARI_DEFAULTS | {"sticky": rom.sticky})
 
+    doom_config.refuse_near_misses(name)
     if factory := gym_loading.split_factory(name):
         name = f"{factory[0]}:{factory[1]}"
     others = [*atari_names.atari_games(), *BUILT_IN_GAMES, "doom:basic"]

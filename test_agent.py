@@ -25,7 +25,7 @@ from pixelplay._play.video import Video, check_video_name
 from pixelplay._play.window import Window, WindowClosed
 from pixelplay._run import folder
 from pixelplay._run.checkpoints import read_weights
-from pixelplay._run.console import describe_protocol, say, warn
+from pixelplay._run.console import describe_protocol, plural, say, warn
 from pixelplay._run.weights import unpack_weights
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import parse_mapping, read_mapping
@@ -67,6 +67,9 @@ def test(asked: dict[str, Any]) -> None:
     video_path, json_path, trace_path = (
         _output_path(name) for name in (settings.video, settings.json, settings.trace)
     )
+    outputs = [path.resolve() for path in (video_path, json_path, trace_path) if path]
+    if len(set(outputs)) < len(outputs) or (run and (run / folder.META).resolve() in outputs):
+        raise UsageError(f"each output needs a file of its own, and not the run's {folder.META}.")
     if video_path:
         check_video_name(video_path)
     tune_process(settings.threads)
@@ -101,8 +104,8 @@ def test(asked: dict[str, Any]) -> None:
             viewers.append(Video(video_path, environment.frames_per_second))
         for viewer in viewers:
             stack.callback(viewer.close)
-        say(f"protocol: {describe_protocol(settings)}")
-        for path in filter(None, (video_path, json_path, trace_path)):
+        say(f"{settings.env}: {describe_protocol(settings)}")
+        for path in outputs:
             path.parent.mkdir(parents=True, exist_ok=True)
         count = settings.episodes or (1 if shown else 10)
         rng = np.random.default_rng(settings.seed)
@@ -110,7 +113,10 @@ def test(asked: dict[str, Any]) -> None:
 
     if finished:
         scores = score_summary(finished)
-        say(f"mean {scores['mean']:.2f}, std {scores['std']:.2f} over {len(finished)} episodes")
+        say(
+            f"mean {scores['mean']:.2f}, std {scores['std']:.2f} "
+            f"over {plural(len(finished), 'episode')}"
+        )
         if json_path:
             json_path.write_text(json.dumps(_report(settings, finished), indent=2) + "\n")
     if trace_path:
@@ -170,7 +176,7 @@ def _policy(settings: Settings, run: Path | None, games: envs.Batch) -> Policy:
     network = models.build(games.spec, models.Architecture(**weights["architecture"]))
     unpack_weights(network, weights)
     network.to(choose_device(settings.device))
-    say(f"{run} at step {weights['step']:,}, on {settings.env}, epsilon {settings.epsilon or 0:g}")
+    say(f"{run} at step {weights['step']:,}, epsilon {settings.epsilon or 0:g}")
     return network
 
 

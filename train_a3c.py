@@ -34,6 +34,8 @@ from pixelplay import (
     to_device,
 )
 
+_BINOMIAL = ("--binomial-repeats", lambda settings: settings.binomial_repeats)
+
 # fmt: off
 
 
@@ -48,10 +50,12 @@ class Settings(RepeatSettings, MemorySettings, WorkerSettings):
     entropy_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True)
     binomial_repeats: bool = setting(False, "hold each action for 1 + Binomial(n, p) frames, with "
                                      "n and p learned, in place of --frame-skip", fixed=True)
-    binomial_bias: float = setting(8.0, "n starts at 1 + this", above=0, at_most=1000, fixed=True)
-    binomial_per_action: bool = setting(False, "an n and a p for each action", fixed=True)
+    binomial_bias: float = setting(8.0, "n starts at 1 + this", above=0, at_most=1000, fixed=True,
+                                   needs=_BINOMIAL)
+    binomial_per_action: bool = setting(False, "an n and a p for each action", fixed=True,
+                                        needs=_BINOMIAL)
     binomial_entropy_weight: float = setting(1e-4, "weight of the binomial's entropy; it falls to "
-                                             "0 over --entropy-steps", at_least=0)
+                                             "0 over --entropy-steps", at_least=0, needs=_BINOMIAL)
     repeat_gradient: bool = setting(True, "the repeat head also trains the layers below it")
 
     lr: float = 7e-4

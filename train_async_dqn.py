@@ -60,9 +60,9 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
                                 "none", at_least=0, replaces="target_every_episodes")
     batch_size: int | None = setting(  # type: ignore[assignment]
         None, "transitions in an update", at_least=1, at_most=65_536,
-        shown_default="the whole rollout; 16 with a buffer")
+        shown_default="the whole rollout; with a buffer, 16 for each environment")
     passes: int = setting(1, "times that each rollout is learned from", at_least=1, at_most=1000)
-    buffer_size: int = setting(0, "each worker learns from a sample of its last N transitions; "
+    buffer_size: int = setting(0, "learn from a sample of each environment's last N transitions; "
                                "0 is no buffer", at_least=0, at_most=10_000)
     dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
 
@@ -146,7 +146,7 @@ def work(settings: Settings, worker: Worker) -> None:
             if settings.buffer_size:
                 steps = batch.as_single_steps(after=buffer)
                 batch = buffer = steps.environments(
-                    np.arange(steps.ended.size)[-settings.buffer_size :]
+                    np.arange(steps.ended.size)[-settings.buffer_size * len(games) :]
                 )
             for index, minibatch in enumerate(_minibatches(batch, settings, rng)):
                 if index:
@@ -187,7 +187,9 @@ def _with_returns(
 
 
 def _minibatches(batch: _Batch, settings: Settings, rng: np.random.Generator) -> Iterator[_Batch]:
-    size = settings.batch_size or (16 if settings.buffer_size else batch.ended.size)
+    size = settings.batch_size or (
+        16 * settings.num_envs if settings.buffer_size else batch.ended.size
+    )
     if size >= batch.ended.size:
         yield from [batch] * settings.passes
         return
@@ -206,7 +208,7 @@ def _q_loss(network: models.QNetwork, batch: _Batch, settings: Settings) -> tupl
     q = network.q(network.unroll(batch.observations, batch.first_state, batch.ended))
     loss, _ = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
     if settings.loss_reduction == "sum":
-        loss = loss * (batch.ended.size if settings.buffer_size else settings.rollout)
+        loss = loss * (settings.rollout if settings.lstm else batch.ended.size / settings.num_envs)
     return loss, q.detach().amax(-1).mean()
 
 

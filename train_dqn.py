@@ -31,12 +31,14 @@ from pixelplay import (
     linear,
     setting,
     to_device,
+    warn,
 )
 from replay import PrioritizedReplay, Replay, Transitions
 
 _TARGET_BATCH = 128  # states that the target network judges at once, for speed
 _HELD_OUT_STATES = 3200
 _CALIBRATION_STATES = 2000
+_PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
 
 # fmt: off
 
@@ -52,14 +54,17 @@ class Settings(RepeatSettings, QLearningSettings):
     double: bool = setting(False, "the online network picks the action to bootstrap from")
     dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
     dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
-                                at_least=0, at_most=16_384, fixed=True)
+                                at_least=0, at_most=16_384, fixed=True,
+                                needs=("--dueling", lambda settings: settings.dueling))
     prioritized: bool = setting(False, "replay transitions more often, the larger their error")
     priority_exponent: float = setting(0.6, "priority is (|error| + 0.01) to this power",
-                                       at_least=0, at_most=2)
-    importance_weights: bool = setting(True, "correct the bias of prioritised sampling")
+                                       at_least=0, at_most=2, needs=_PRIORITIZED)
+    importance_weights: bool = setting(True, "correct the bias of prioritised sampling",
+                                       needs=_PRIORITIZED)
     importance_exponent: float = setting(0.4, "strength of that correction at first; it rises to 1",
-                                         at_least=0, at_most=1)
-    importance_steps: int | None = setting(None, "steps until it is 1", at_least=1, horizon=True)
+                                         at_least=0, at_most=1, needs=_PRIORITIZED)
+    importance_steps: int | None = setting(None, "steps until it is 1", at_least=1, horizon=True,
+                                           needs=_PRIORITIZED)
 
     num_envs: int = 16
     rmsprop_decay: float = 0.95
@@ -101,6 +106,8 @@ def train(settings: Settings, run: Run) -> None:
             probe=lambda: _held_out_value(network, replay, run),
         )
         with run.start(learner):
+            if settings.learning_starts - replay.transitions_added > settings.steps - run.step:
+                warn(f"the run will end before --learning-starts {settings.learning_starts}.")
             replay.begin(games.observation)
             state = network.initial_state(len(games))
             while run.keeps_going():

@@ -24,6 +24,7 @@ from pixelplay import (
     Observation,
     Rollout,
     Run,
+    UsageError,
     Worker,
     WorkerSettings,
     launch,
@@ -56,12 +57,18 @@ class Settings(WorkerSettings):
                            "fewest before an option's end brings an update", at_least=1,
                            at_most=10_000)
     max_rollout: int = setting(30, "with --num-envs 1, the most steps between updates",
-                               at_least=1, at_most=10_000)
+                               at_least=1, at_most=10_000,
+                               needs=("--num-envs 1", lambda settings: settings.num_envs == 1))
 
     lr: float = 7e-4
     lr_end_fraction: float = 0.0
     clip: float = 40.0
     classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_envs == 1 and self.rollout > self.max_rollout:
+            raise UsageError(f"--rollout {self.rollout} needs a --max-rollout at least as large.")
 
 
 # fmt: on

@@ -7,6 +7,7 @@ machine's speed reaches both. Start-up and warm-up are not timed. Run it on an i
 import argparse
 import csv
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -28,12 +29,15 @@ from pixelplay._compute.machine import allowed_cores, processor_name  # noqa: E4
 Measurement = Callable[[], float]
 
 
-def ours(script: str, flags: str, warm_up: int, steps: int) -> float:
+def ours(script: str, flags: str, warm_up: int, steps: int, cores: int | None = None) -> float:
     """The real command's speed over the `steps` that follow `warm_up`, from its own log."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, str(ROOT / f"{script}.py"), *flags.split()]
         command += ["--env", "Pong", "--device", "cpu", "--seed", "1", "--run-dir", scratch]
         command += ["--steps", str(warm_up + steps), "--log-every", str(warm_up)]
+        if cores:
+            allowed = sorted(os.sched_getaffinity(0))[:cores]
+            command = ["taskset", "-c", ",".join(map(str, allowed)), *command]
         subprocess.run([*command, "--eval-every", "0"], check=True, stdout=subprocess.DEVNULL)
         with Path(scratch, "progress.csv").open() as file:
             first, *_, last = csv.DictReader(file)
@@ -63,10 +67,15 @@ def game_speed(name: str, steps: int) -> float:
 def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
     """For each piece of work, its contenders. A ratio is the first over the second."""
     dqn = 640, round(2400 * scale)
+    workers = 4000, round(12_000 * scale)
     return {
         "dqn": {
             "ours": lambda: ours("train_dqn", "--learning-starts 400", *dqn),
             "peer": lambda: peer("dqn", *dqn),
+        },
+        "workers": {
+            "two": lambda: ours("train_a3c", "--preset fast --workers 2", *workers),
+            "one": lambda: ours("train_a3c", "--preset fast --workers 1", *workers, cores=1),
         },
         "games": {
             name: lambda name=name: game_speed(name, round(32_000 * scale))  # type: ignore[misc]

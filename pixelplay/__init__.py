@@ -16,6 +16,7 @@ from pixelplay._games.base import (
 )
 from pixelplay._launch import launch
 from pixelplay._play.evaluation import Decision
+from pixelplay._run.console import warn
 from pixelplay._run.logs import Columns
 from pixelplay._run.metrics import EpisodeValues
 from pixelplay._run.run import Learner, Run
@@ -69,4 +70,5 @@ __all__ = [
     "run_workers",
     "setting",
     "to_device",
+    "warn",
 ]

@@ -1,9 +1,12 @@
 """The ways a command ends badly, and the exit status of each."""
 
+import contextlib
 import difflib
+import os
+import re
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 
 class UsageError(Exception):
@@ -25,8 +28,22 @@ class Interrupted(Exception):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known spelling, or nothing if none is near."""
     by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    word = re.sub(r"learning[-_]?rate", "lr", word.lower())
+    nearest = difflib.get_close_matches(word, by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+@contextlib.contextmanager
+def native_stderr_hidden() -> Iterator[None]:
+    """Silences a C library whose complaint we are about to put better."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def exit_status(command: Callable[[], None]) -> int:

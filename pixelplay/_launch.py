@@ -17,7 +17,7 @@ from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import declared
 from pixelplay._settings.files import as_yaml
 from pixelplay._settings.flags import Parser
-from pixelplay._settings.layers import Training, read_config_files, resolve
+from pixelplay._settings.layers import Training, idle_flags, read_config_files, resolve
 from pixelplay._settings.presets import preset_names
 
 # The training flags that mean something to --test, and their names in test_agent.py.
@@ -53,9 +53,12 @@ def launch(
             return
         run = Run(script, settings)
         if run.already_finished:
-            say(f"{settings.run_dir} finished at step {run.step:,}. Raise --steps to train on.")
+            budget = "--steps" if run.step >= settings.steps else "--episodes"
+            say(f"{settings.run_dir} finished at step {run.step:,}. Raise {budget} to train on.")
             return
         _check_learning_rate(settings, run.step)
+        for warning in idle_flags(settings, flags):
+            warn(warning)
         tune_process(settings.threads)
         torch.manual_seed(settings.seed)
         train(settings, run)

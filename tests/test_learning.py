@@ -8,7 +8,7 @@ COMMON = "--seed 1 --threads 1 --device cpu --eval-every 0"
 
 
 def test_cartpole(run, tmp_path):
-    succeed("train_dqn", COMMON, "--env CartPole-v1 --preset fast --steps 25k --run-dir", run)
+    succeed("train_dqn", COMMON, "--env CartPole-v1 --preset fast --steps 30k --run-dir", run)
     assert scores(tmp_path, run)["mean"] >= 475
 
 

@@ -91,6 +91,10 @@ def refusal(capsys, script, *parts):
     [
         ("--env Pnog", "Pong"),
         ("--env doom:basik", "basic"),
+        ("--env doom", "doom:basic"),
+        ("--env map.cfg.txt", "ends in .cfg"),
+        (f"--env '{toy('OldStyle')}'", "(observation, info)"),
+        ("--learning-rate 1", "--lr"),
         ("--env doom:cig", "multiplayer"),
         ("--env Pendulum-v1", "Discrete"),
         ("--env missing.py:make", "no file"),
@@ -163,3 +167,18 @@ def test_a_run_folder_runs_no_code_that_the_user_has_not_named(capsys, run, tmp_
     assert not (tmp_path / "ran").exists()
     succeed("test_agent", run, "--episodes 1 --env theirs.py:Noise")
     assert (tmp_path / "ran").exists()
+
+
+def test_a_flag_that_depends_on_another_gets_a_warning(capsys):
+    succeed("train_dqn", tiny("train_dqn"), "--steps 40 --dueling-size 8 --rmsprop-decay 0.9")
+    assert capsys.readouterr().err == "warning: --dueling-size does nothing without --dueling.\n"
+
+
+def test_an_epsilon_fraction_overrides_the_steps_of_a_preset(printed):
+    flags = "--preset doom --steps 1M --epsilon-fraction 0.1"
+    assert printed(flags, script="train_async_dqn")["epsilon_steps"] == 100_000
+
+
+def test_a_run_too_short_to_learn_gets_a_warning(capsys):
+    succeed("train_dqn", tiny("train_dqn"), "--steps 8")
+    assert "--learning-starts 40" in capsys.readouterr().err

@@ -59,6 +59,11 @@ class Faulty(Noise):
         return super().step(action)
 
 
+class OldStyle(Noise):
+    def reset(self, **keywords):
+        return super().reset(**keywords)[0]
+
+
 class Counted(Noise):
     """Adds a byte to the file $STEP_COUNTER for each step."""
 

@@ -58,7 +58,8 @@ def _update_rule(parameters: list[Tensor], settings: OptimizerSettings) -> torch
     if name == "radam":
         return torch.optim.RAdam(parameters, eps=eps, foreach=True, **common)
     if name == "adagrad":
-        return torch.optim.Adagrad(parameters, eps=eps, fused=parameters[0].is_cpu, **common)
+        common["initial_accumulator_value"] = eps  # which puts it under the root
+        return torch.optim.Adagrad(parameters, eps=0, fused=parameters[0].is_cpu, **common)
     return torch.optim.SGD(parameters, fused=True, **common)
 
 

@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pixelplay._errors import UsageError, suggestion
+from pixelplay._errors import UsageError, native_stderr_hidden, suggestion
+from pixelplay._run.console import warn
 
 _DATA = yaml.safe_load(Path(__file__).with_name("doom_scenarios.yaml").read_bytes())
 _MAX_BYTES = 64 * 1024
 _ENTRY = re.compile(r"([\w -]+?)[ \t]*(\+?=)(\s*\{[^}]*\}|[^\n]*)")
 # A # or // starts a comment at the start of a line or after a space; paths may hold them.
-_COMMENT = re.compile(r"""("[^"\n]*")|(?:^|(?<=\s))(?:#|//).*""", re.MULTILINE)
+_COMMENT = re.compile(r"""("[^"\n]*")|(?:^|(?<=\s)|(?<=\.wad))(?:#|//).*""", re.MULTILINE)
 _PATH_KEYS = ("doomscenariopath", "doomgamepath", "doomconfigpath", "vizdoompath")
 
 
@@ -49,6 +50,16 @@ class Scenario:
 
 def is_doom(name: str) -> bool:
     return name.lower().startswith("doom:") or name.lower().endswith(".cfg")
+
+
+def refuse_near_misses(name: str) -> None:
+    """Names that were meant for Doom, where the nearest Atari game would be no help."""
+    lower = name.lower()
+    if lower in ("doom", "vizdoom") or lower in _DATA["scenarios"]:
+        scenario = lower if lower in _DATA["scenarios"] else "basic"
+        raise UsageError(f"there is no game {name!r}. Did you mean doom:{scenario}?")
+    if lower.endswith((".wad", ".cfg.txt")):
+        raise UsageError(f"a Doom scenario is named by a file that ends in .cfg, not {name}.")
 
 
 def import_vizdoom() -> Any:
@@ -118,6 +129,8 @@ def load_scenario(name: str) -> Scenario:
         lines.append(f"doommap = {maps[0]}")
     if scenario_wad:
         _maps(game_wad)
+    elif "doomgamepath" not in wads:
+        warn(f"{path} has no doom_scenario_path, so it plays Freedoom's {game.get_doom_map()}.")
     return Scenario(path, tuple(lines), scenario_wad, game_wad)
 
 
@@ -126,7 +139,9 @@ def _read_entries(path: Path) -> list[_Entry]:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"cannot read the Doom scenario {path}: {error.strerror}.") from None
+        raise UsageError(
+            f"cannot read the Doom scenario {path}: {error.strerror}. Give its path with --env."
+        ) from None
     if len(content) > _MAX_BYTES:
         raise UsageError(f"{path} is over {_MAX_BYTES // 1024} KB, the limit for a .cfg.")
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
@@ -166,7 +181,9 @@ def _apply(game: Any, entry: _Entry, line: str) -> None:
         for word in entry.value.strip("{}").split():
             if word.upper() not in known:
                 raise UsageError(f"{entry.where}: unknown name {word}.{suggestion(word, known)}")
-    if not game.set_config(line):
+    with native_stderr_hidden():  # its own warning would name the wrong line
+        accepted = game.set_config(line)
+    if not accepted:
         keys = {n[4:].replace("_", ""): n[4:] for n in dir(game) if n.startswith("set_")}
         if entry.key in keys:
             raise UsageError(f"{entry.where}: ViZDoom cannot use the value {entry.value!r}.")
@@ -181,6 +198,8 @@ def _find_wad(entry: _Entry, beside: Path, bundled: Path) -> Path:
         if (folder / written).is_file():
             return (folder / written).resolve()
     hint = suggestion(written.name, (path.name for path in beside.iterdir()))
+    if not written.suffix:
+        hint += " A name that holds a # needs double quotes."
     raise UsageError(f"{entry.where}: there is no file {beside / written}.{hint}")
 
 

@@ -1,5 +1,6 @@
 """Any Gymnasium environment with discrete actions, as one of ours."""
 
+import inspect
 from typing import Any
 
 import cv2
@@ -9,7 +10,7 @@ from gymnasium import spaces
 
 from pixelplay._errors import UsageError
 from pixelplay._games.base import Environment, Outcome
-from pixelplay._games.gym_loading import shows_images
+from pixelplay._games.gym_loading import own_time_limit, shows_images
 
 
 class GymEnvironment(Environment):
@@ -17,24 +18,37 @@ class GymEnvironment(Environment):
         assert isinstance(env.action_space, spaces.Discrete)
         self.num_actions = int(env.action_space.n)
         self.frames_per_second = env.metadata.get("render_fps") or 30
-        self._env = env
+        # --max-episode-frames takes the place of a time limit that `describe` could read.
+        limited = isinstance(env, gymnasium.wrappers.TimeLimit) and own_time_limit(env)
+        self._env: gymnasium.Env = env.env if limited else env  # type: ignore[attr-defined]
         self._first_action = int(env.action_space.start)
         self._space = env.observation_space
         self._images = shows_images(self._space)
         self._seed: int | None = seed
         self._observation: Any = None
+        if "seed" not in (takes := inspect.signature(env.reset).parameters) and not any(
+            parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()
+        ):
+            raise UsageError("the game needs Gymnasium's reset(self, *, seed=None, options=None).")
 
     def reset(self) -> None:
-        self._observation, _ = self._env.reset(seed=self._seed)
+        result = self._env.reset(seed=self._seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UsageError("the game's reset must return (observation, info), as in Gymnasium.")
+        self._observation = result[0]
         self._seed = None  # later episodes carry on the same stream
         self.score, self.frames = 0.0, 0
 
     def hold(self, action: int, frames: int) -> Outcome:
         total, terminated, truncated = 0.0, False, False
         for _ in range(frames):
-            self._observation, reward, terminated, truncated, _ = self._env.step(
-                self._first_action + action
-            )
+            result = self._env.step(self._first_action + action)
+            if len(result) != 5:
+                raise UsageError(
+                    "the game's step must return (observation, reward, terminated, truncated, "
+                    "info), as in Gymnasium."
+                )
+            self._observation, reward, terminated, truncated, _ = result
             total += float(reward)
             self.frames += 1
             self.show_frame()

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,6 +19,8 @@ def split_factory(name: str) -> tuple[Path, str] | None:
     path, colon, function = name.rpartition(":")
     if colon and path.endswith(".py"):
         return Path(path).expanduser().resolve(), function
+    if colon and os.path.isfile(f"{path}.py") and function.isidentifier():
+        raise UsageError(f"there is no game {name!r}. Did you mean {path}.py:{function}?")
     if name.endswith(".py"):
         raise UsageError(f"--env {name} needs the function that makes the game: {name}:factory.")
     return None
@@ -26,7 +29,9 @@ def split_factory(name: str) -> tuple[Path, str] | None:
 @functools.cache
 def _load_factory(path: Path, function: str) -> Callable[..., Any]:
     if not path.is_file():
-        raise UsageError(f"there is no file {path} to load the game from.")
+        raise UsageError(
+            f"there is no file {path} to load the game from. Give its path with --env."
+        )
     module_name = f"_pixelplay_game_{path.stem}"
     spec = importlib.util.spec_from_file_location(module_name, path)
     assert spec is not None
@@ -60,13 +65,10 @@ def _from_factory(path: Path, function: str, render: bool) -> gymnasium.Env:
 
 def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.Env:
     try:
-        # The time limit is left out because --max-episode-frames takes its place.
-        env = gymnasium.make(name, max_episode_steps=-1, disable_env_checker=True)
+        env = gymnasium.make(name, disable_env_checker=True)
         if render and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
-            env = gymnasium.make(
-                name, max_episode_steps=-1, disable_env_checker=True, render_mode="rgb_array"
-            )
+            env = gymnasium.make(name, disable_env_checker=True, render_mode="rgb_array")
     except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound):
         hint = suggestion(name, [*other_games, *gymnasium.registry])
         raise UsageError(f"there is no game {name!r}.{hint}") from None
@@ -89,11 +91,7 @@ def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = (
 
 
 def own_time_limit(env: gymnasium.Env) -> int | None:
-    spec = env.spec
-    registered = spec and gymnasium.registry.get(spec.id)
-    return (
-        (spec and spec.max_episode_steps) or (registered and registered.max_episode_steps) or None
-    )
+    return env.spec.max_episode_steps if env.spec else None
 
 
 def shows_images(space: gymnasium.Space) -> bool:

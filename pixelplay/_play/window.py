@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from pixelplay._errors import UsageError
+from pixelplay._errors import UsageError, native_stderr_hidden
 
 _SIDE = 640  # frames are enlarged by a whole factor towards this
 
@@ -21,7 +21,8 @@ class Window:
 
         self._pygame, self._rate = pygame, frames_per_second
         try:
-            pygame.display.init()
+            with native_stderr_hidden():
+                pygame.display.init()
             # With no display SDL quietly picks a driver that shows nothing.
             unseen = pygame.display.get_driver() in ("offscreen", "dummy")
         except pygame.error:

@@ -20,10 +20,15 @@ def warn(message: str) -> None:
     tqdm.write(f"warning: {message}", sys.stderr)
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def describe_protocol(game: GameSettings) -> str:
     screen = f"{game.resolution} {'colour' if game.color else 'grey'}"
+    learns_repeats = any(getattr(game, name, None) for name in ("repeats", "binomial_repeats"))
     parts = [
-        f"skip {game.frame_skip}",
+        "learned repeats" if learns_repeats else f"skip {game.frame_skip}",
         f"stack {game.frame_stack}",
         screen if game.resolution else "vectors",
         game.crop and f"crop {','.join(map(str, game.crop))}",
@@ -53,7 +58,7 @@ class Progress:
                 smoothing=0.05,
                 mininterval=0.5,
                 dynamic_ncols=True,
-                bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, "
+                bar_format="{l_bar}{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, "
                 "ETA {remaining}{postfix}",
             )
 

@@ -21,13 +21,16 @@ class DivergedError(RunError):
 class Metrics:
     def __init__(self) -> None:
         self._unread: dict[str, list[Any]] = defaultdict(list)
+        self._unread_weights: dict[str, int] = defaultdict(int)
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
         self._episodes: list[Episode] = []
 
-    def add(self, **values: torch.Tensor | float) -> None:
+    def add(self, weight: int = 1, /, **values: torch.Tensor | float) -> None:
         """Record one update's scalars. The one named `loss` is watched for divergence."""
         for name, value in values.items():
+            self._unread_weights[name] += weight
+            value = value * weight
             self._unread[name].append(value.detach() if isinstance(value, torch.Tensor) else value)
         if len(self._unread.get("loss", ())) >= _READ_EVERY:
             self.check()
@@ -38,11 +41,11 @@ class Metrics:
     def check(self) -> None:
         unread, self._unread = self._unread, defaultdict(list)
         for name, values in unread.items():
-            total = float(sum(values))
-            if name == "loss" and not abs(total) < _HOPELESS_LOSS * len(values):
-                raise DivergedError(f"the loss is non-finite or huge ({total / len(values):.3g})")
+            total, weight = float(sum(values)), self._unread_weights.pop(name)
+            if name == "loss" and not abs(total) < _HOPELESS_LOSS * weight:
+                raise DivergedError(f"the loss is non-finite or huge ({total / weight:.3g})")
             self._sums[name] += total
-            self._counts[name] += len(values)
+            self._counts[name] += weight
 
     def close_window(self) -> dict[str, Any]:
         self.check()

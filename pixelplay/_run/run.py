@@ -19,14 +19,14 @@ from pixelplay._games.base import Episode, Observation, Step
 from pixelplay._play.evaluation import Decision, play, score_summary
 from pixelplay._run import folder
 from pixelplay._run.checkpoints import Checkpoints, read_weights
-from pixelplay._run.console import Progress, describe_protocol, say, warn
+from pixelplay._run.console import Progress, describe_protocol, plural, say, warn
 from pixelplay._run.logs import Columns, Logs
 from pixelplay._run.metrics import DivergedError, Metrics
 from pixelplay._run.replay_chunks import SlotLog
 from pixelplay._run.stopping import StopRequests
 from pixelplay._run.weights import pack_weights, unpack_weights
-from pixelplay._settings.common import TrainingSettings
-from pixelplay._settings.fields import recorded
+from pixelplay._settings.common import GameSettings, TrainingSettings
+from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import as_yaml, read_settings
 
 _STREAMS = ("games", "agent", "evaluation", "held-out")
@@ -168,6 +168,12 @@ class Run:
             self._meta = folder.read_meta(path)
             changed = self._changed_settings(path)
             self._restore(reseeded="seed" in changed)
+            if self._learner.replay and (
+                stale := sorted(changed.keys() & declared(GameSettings).keys() - {"env"})
+            ):
+                warn(f"the replay still holds steps played with the old {', '.join(stale)}.")
+            if "env" in changed:
+                warn(f"taking {self.settings.env} to be the run's game, {changed['env']['from']}.")
             self._meta["resumes"].append({"step": self.step, "changed": changed, **launch})
         else:
             folder.require_vacant(path)  # again, now that no other job can be starting here
@@ -295,8 +301,8 @@ class Run:
         scores = score_summary(episodes)
         self._logs.write_evaluation(self._stamp() | scores | learner.probe(), taken)
         say(
-            f"evaluation at step {self.step:,}: mean {scores['mean']:.2f} over {count} episodes "
-            f"(from {scores['min']:g} to {scores['max']:g})"
+            f"evaluation at step {self.step:,}: mean {scores['mean']:.2f} over "
+            f"{plural(count, 'episode')} (from {scores['min']:g} to {scores['max']:g})"
         )
         self._save()  # so that the best weights are never from a stretch that a resume drops
         self._checkpoints.keep_if_best(weights, scores["mean"])

@@ -26,6 +26,7 @@ def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
             if field.compare and now != saved:
                 raise UsageError(
                     f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
-                    f"and this game and these flags give {now}. Use the run's own settings."
+                    f"and this game and these flags give {now}. "
+                    "Use the game and the settings that it was trained with."
                 )
     network.load_state_dict(weights["network"])

@@ -12,6 +12,9 @@ from pixelplay._settings.fields import Resolution, setting
 PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
 FAMILIES = (*PIXEL_FAMILIES, "vectors")
 
+_RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
+_FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
+
 # fmt: off
 
 
@@ -21,7 +24,8 @@ class GameSettings:
 
     env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
                        "Gymnasium id, or path/to/file.py:factory", fixed=True, metavar="GAME")
-    frame_skip: int = setting(1, "frames that an action is held for", at_least=1,
+    frame_skip: int = setting(1, "frames that an action is held for, unless the agent picks "
+                              "its own repeats", at_least=1,
                               shown_default="4 for Atari and most of Doom, else 1")
     frame_stack: int = setting(4, "how many of the latest screens the network sees", at_least=1,
                                at_most=32, fixed=True, shown_default="4; 1 for vectors")
@@ -84,18 +88,23 @@ class OptimizerSettings:
     lr: float = setting(2.5e-4, "learning rate", above=0)
     lr_end_fraction: float = setting(1.0, "the learning rate falls linearly to this share of --lr",
                                      at_least=0, at_most=1)
-    lr_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True)
+    lr_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True,
+                                   needs=_FALLING_LR)
     optimizer_eps: float | None = setting(
-        None, "keeps the divisor above zero; under the root for rmsprop", above=0,
+        None, "keeps the divisor above zero; under the root for rmsprop and adagrad", above=0,
         shown_default="the classic value for the optimiser; see --print-config")
-    rmsprop_decay: float = setting(0.99, "decay of RMSProp's averages", at_least=0, below=1)
-    rmsprop_centered: bool = setting(False, "divide by the gradient's spread, not its size")
-    rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0)
+    rmsprop_decay: float = setting(0.99, "decay of RMSProp's averages", at_least=0, below=1,
+                                   needs=_RMSPROP)
+    rmsprop_centered: bool = setting(False, "divide by the gradient's spread, not its size",
+                                     needs=_RMSPROP)
+    rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0,
+                                     needs=_RMSPROP)
     weight_decay: float = setting(0.0, "L2 penalty, added to the gradient", at_least=0)
     clip: float = setting(0.0, "limit on the gradient; 0 is none", at_least=0)
     clip_type: str = setting("global", "what the limit applies to: the norm of the whole gradient, "
                              "of each tensor or of each unit's weights, or each element",
-                             choices=("global", "tensor", "unit", "value"))
+                             choices=("global", "tensor", "unit", "value"),
+                             needs=("--clip", lambda settings: settings.clip))
 
     classic_eps: ClassVar[dict[str, float]] = {
         "adam": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01}
@@ -232,4 +241,5 @@ class MemorySettings:
     """Memory."""
 
     lstm: bool = setting(False, "put an LSTM after the encoder", fixed=True)
-    lstm_size: int = setting(256, "its width", at_least=1, at_most=16_384, fixed=True)
+    lstm_size: int = setting(256, "its width", at_least=1, at_most=16_384, fixed=True,
+                             needs=("--lstm", lambda settings: settings.lstm))

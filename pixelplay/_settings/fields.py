@@ -7,7 +7,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ class Rules:
     families: Sequence[str] = ()
     replaces: str | None = None
     resets: str | None = None
+    needs: tuple[str, Callable[[Any], Any]] | None = None
     shown_default: str | None = None
     metavar: str | None = None
 
@@ -56,6 +57,7 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     families: the game families it applies to; the others only take its default.
     replaces: another setting, which giving this one unsets.
     resets: another setting, which changing this one unsets.
+    needs: what it has no effect without, in words and as a test of the settings.
     shown_default, metavar: what --help prints.
     """
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})

@@ -42,13 +42,14 @@ def instantiate(
     """Settings for `game`: its family's defaults under the given layers."""
     known = declared(settings_class)
     family_defaults = {name: value for name, value in game.defaults.items() if name in known}
-    values = merge(settings_class, [family_defaults, *layers, {"env": game.name}])
+    defaults = {name: entry.default for name, entry in known.items()}
+    values = merge(settings_class, [defaults | family_defaults, *layers, {"env": game.name}])
     for name, value in values.items():
         entry = known[name]
         if game.family not in (entry.rules.families or FAMILIES) and value != entry.default:
             raise UsageError(
                 f"{entry.flag} does not apply to {game.name}, only to these game families: "
-                f"{', '.join(entry.rules.families)}. Leave it out."
+                f"{', '.join(entry.rules.families)}. Leave it out, of --config files too."
             )
     return settings_class(**values)
 
@@ -62,6 +63,16 @@ def read_config_files(settings_class: type, paths: list[str], flags: Values) -> 
             require_trusted(layer["env"], path)
         layers.append(layer)
     return merge(settings_class, [*layers, flags])
+
+
+def idle_flags(settings: Any, flags: Values) -> list[str]:
+    """A sentence for each of the flags that does nothing beside the other settings."""
+    entries = (entry for name, entry in declared(type(settings)).items() if name in flags)
+    return [
+        f"{entry.flag} does nothing without {entry.rules.needs[0]}."
+        for entry in entries
+        if entry.rules.needs and not entry.rules.needs[1](settings)
+    ]
 
 
 def folder_to_resume(asked: Values) -> Path | None:

@@ -43,6 +43,7 @@ class Report(NamedTuple):
     steps: int
     episodes: list[tuple[Episode, dict[str, float]]]  # each with its script's own columns
     metrics: dict[str, float]  # of one update, or empty
+    weight: int  # of those metrics: the steps in the rollout
 
 
 class Parked(NamedTuple):

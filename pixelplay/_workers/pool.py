@@ -188,7 +188,7 @@ class _Pool:
             self._run.step += message.steps
             for episode, columns in message.episodes:
                 self._run.log_episode(episode, columns, index)
-            self._run.metrics.add(**message.metrics)
+            self._run.metrics.add(message.weight, **message.metrics)
             self._run.log_if_due()
             return True
         if isinstance(message, Parked):

@@ -63,7 +63,7 @@ class Worker:
         self._own_weights = list(self.network.parameters())
         self._shared_weights = list(self._shared_network.parameters())
         self._assignment, self._board, self._pipe = assignment, assignment.board, pipe
-        self._unreported_steps = self._updates_at_copy = 0
+        self._unreported_steps = self._rollout_steps = self._updates_at_copy = 0
 
     @property
     def step(self) -> int:
@@ -81,6 +81,7 @@ class Worker:
             self._pipe.send(Parked(dict(self.rng.bit_generator.state)))
             if not self._pipe.recv():
                 return False
+        self._rollout_steps = 0
         self.copy_shared_weights()
         return True
 
@@ -98,6 +99,7 @@ class Worker:
         """Count a step of every environment. `columns(env)` adds to a finished episode's row."""
         self._board.add(self.index, STEPS, len(step.rewards))
         self._unreported_steps += len(step.rewards)
+        self._rollout_steps += len(step.rewards)
         if step.episodes:
             self._board.add(self.index, EPISODES, len(step.episodes))
             self._report([(e, columns(e.env) if columns else {}) for e in step.episodes], {})
@@ -116,7 +118,9 @@ class Worker:
     def _report(
         self, episodes: list[tuple[Episode, dict[str, float]]], metrics: dict[str, float]
     ) -> None:
-        self._pipe.send(Report(self._unreported_steps, episodes, metrics))
+        self._pipe.send(
+            Report(self._unreported_steps, episodes, metrics, max(1, self._rollout_steps))
+        )
         self._unreported_steps = 0
 
 

@@ -31,7 +31,11 @@ doom:
   resolution: 30x40
 
 vectors:
-  train_every: 4
+  prioritized: false
+  loss: squared
+  lr: 2e-3
+  batch_size: 128
+  train_every: 8
   learning_starts: 1k
   target_every: 256
   epsilon_steps: 5k

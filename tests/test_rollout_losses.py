@@ -1,0 +1,227 @@
+"""The asynchronous scripts' whole losses and acting, on networks whose outputs are set by hand."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx  # noqa: PT013
+
+import models
+import train_a3c
+import train_async_dqn
+import train_option_critic
+from pixelplay import Decision, GameSpec, Observation, Rollout, Step
+from pixelplay._run.option_use import CollapseWatch, OptionUse
+
+STATES = 4
+SPEC = GameSpec((STATES,), 1, 0, 2)
+
+
+def seeing(*states):
+    return Observation(np.eye(STATES, dtype=np.float32)[list(states)], np.zeros((len(states), 0)))
+
+
+@torch.no_grad()
+def tabular(kind, tables, **architecture):
+    """A network whose features are the one-hot state, so that each head is a table by state."""
+    shape = models.Architecture(kind=kind, network="mlp", hidden_size=STATES, **architecture)
+    network = models.build(SPEC, shape)
+    for parameter in network.parameters():
+        parameter.zero_()
+    for layer in network.encoder.dense[::2]:
+        layer.weight.copy_(torch.eye(STATES))
+    for head, table in tables.items():
+        getattr(network, head).weight.copy_(torch.tensor(table))
+    return network
+
+
+def two_steps(network, end=None, **decided):
+    """States 0, 1, 2 with rewards 1, 2. With an `end`, state 3 then starts the next episode."""
+    rollout = Rollout(None, torch.device("cpu"))
+    for t in range(2):
+        rng, state = np.random.default_rng(0), network.initial_state(1)
+        values = network.act(seeing(t), state, rng).values
+        fields = {name: np.array([row[t]]) for name, row in decided.items()}
+        ended = np.array([t == 1 and end is not None])
+        reward, following = np.array([t + 1], np.float32), seeing(3 if ended[0] else t + 1)
+        step = Step(reward, reward, ended & (end == "death"), ended, seeing(t + 1), following, [])
+        rollout.add(seeing(t), Decision(np.array([0]), values, None, **fields), step)
+    return rollout
+
+
+@pytest.mark.parametrize(
+    ("end", "lambda_", "returns"),
+    [(None, 1, [4.5, 7]), ("time", 1, [4.5, 7]), ("death", 1, [2, 2]), (None, 0.5, [4.75, 7])],
+)
+def test_async_q_bootstraps_from_the_target_network(end, lambda_, returns):
+    network = tabular("q", {"action_head": [[1, 2, 90, 90], [0, 50, 90, 90]]})
+    target = tabular("q", {"action_head": [[70, 8, 3, 70], [70, 4, 10, 70]]})
+    settings = train_async_dqn.Settings(gamma=0.5, rollout=2, num_envs=1, return_lambda=lambda_)
+    batch = train_async_dqn._with_returns(two_steps(network, end), network, target, settings)
+    loss, _ = train_async_dqn._q_loss(network, batch, settings)
+    loss.backward()
+    errors = np.array(returns) - [1, 2]
+    assert loss.item() == approx(np.sum(errors**2))
+    assert network.action_head.weight.grad.tolist() == [[*-2 * errors, 0, 0], [0] * 4]
+    assert all(parameter.grad is None for parameter in target.parameters())
+
+
+@pytest.mark.parametrize("lstm", [False, True])
+def test_a_pass_uses_each_transition_once_and_an_lstm_gets_whole_environments(lstm):
+    numbers = torch.arange(12).view(3, 4)
+    observations = Observation(np.arange(12)[:, None], np.zeros((12, 0)))
+    state = torch.arange(4) if lstm else None
+    batch = train_async_dqn._Batch(observations, numbers, numbers, np.zeros((3, 4), bool), state)
+    settings = train_async_dqn.Settings(batch_size=6, passes=2, lstm=lstm)
+    parts = list(train_async_dqn._minibatches(batch, settings, np.random.default_rng(0)))
+    assert [part.actions.shape for part in parts] == [(3, 2) if lstm else (1, 6)] * 4
+    assert torch.cat([part.actions.flatten() for part in parts]).bincount().tolist() == [2] * 12
+    for part in parts:
+        assert part.observations.stack.ravel().tolist() == part.returns.flatten().tolist()
+        assert not lstm or torch.equal(part.first_state, part.actions[0])
+
+
+def test_each_environment_draws_its_final_epsilon():
+    settings = train_async_dqn.Settings(seed=1, workers=1, num_envs=2000)
+    values, counts = np.unique(train_async_dqn._final_epsilons(settings, 0), return_counts=True)
+    assert values.tolist() == [0.01, 0.1, 0.5]
+    assert counts / 2000 == approx([0.3, 0.4, 0.3], abs=0.03)
+    assert settings.epsilon_steps == 2000 * 100_000
+
+
+def test_figar_shares_one_advantage_and_discounts_by_the_repeats_length():
+    network = tabular("actor-critic", {"value_head": [[1, 2, 16, 90]]}, repeats=(1, 3))
+    settings = train_a3c.Settings(gamma=0.5, repeats=(1, 3), discount_by_repeat=True)
+    loss, _ = train_a3c.a3c_loss(network, two_steps(network, "time", repeats=[1, 3]), settings, 0)
+    loss.backward()
+    # G_1 = 2 + 16 / 8 and G_0 = 1 + G_1 / 2, so both advantages are 2.
+    assert loss.item() == approx(2 * (2 * math.log(4) + 2 - 0.01 * math.log(4)))
+    assert network.value_head.weight.grad.tolist() == [[-2, -2, 0, 0]]
+    assert network.policy_head.weight.grad[0].tolist() == approx([-1, -1, 0, 0])
+    assert network.repeat_head.weight.grad[0].tolist() == approx([-1, 1, 0, 0])
+
+
+@pytest.mark.parametrize("reaches", [True, False])
+def test_the_repeat_head_may_be_kept_from_training_the_encoder(reaches):
+    tables = {"n_head": [[1.0] * 4]}
+    network = tabular("actor-critic", tables, binomial_repeats=True, repeat_gradient=reaches)
+    settings = train_a3c.Settings(binomial_repeats=True)
+    train_a3c.a3c_loss(network, two_steps(network, repeats=[1, 1]), settings, 0)[0].backward()
+    assert network.n_head.weight.grad.any()
+    assert network.encoder.dense[0].weight.grad.any() == reaches
+
+
+def test_binomial_repeats_round_n_at_random():
+    tables = {"n_head": [[1.25] * 4], "p_head": [[50.0] * 4]}
+    network = tabular("actor-critic", tables, binomial_repeats=True)
+    states, rng = seeing(*[0] * 2000), np.random.default_rng(0)
+    repeats = network.act(states, None, rng).repeats
+    assert (set(repeats), repeats.mean()) == ({3, 4}, approx(3.25, abs=0.03))
+    assert set(network.act(states, None, rng, greedy=True).repeats) == {3}
+
+
+def test_unrolling_an_lstm_repeats_what_acting_computed():
+    torch.manual_seed(0)
+    shape = models.Architecture(kind="actor-critic", network="mlp", lstm=True, lstm_size=8)
+    network, rng = models.build(SPEC, shape), np.random.default_rng(0)
+    first = state = torch.randn(2, 2, 8)
+    observations = [seeing(0, 1), seeing(2, 3), seeing(2, 2)]
+    ended, values = np.array([[False, False], [True, False], [False, False]]), []
+    for observation, ends in zip(observations, ended, strict=True):
+        decision = network.act(observation, state, rng)
+        values.append(decision.values)
+        state = network.restart(decision.state, ends)
+    features = network.unroll(Observation.concatenate(observations), first, ended)
+    assert network.value_head(features)[..., 0].detach().numpy() == approx(
+        np.stack(values), abs=1e-6
+    )
+    assert values[2][0] == approx(network.value(seeing(2), network.initial_state(1)).item())
+    assert values[2][1] != approx(values[2][0])
+
+
+OPTION_VALUES = [[1, 2, 4, 90], [0, 6, 12, 90]]  # with epsilon 0.5: V(1) = 5, V(2) = 10
+
+
+@pytest.mark.parametrize(
+    ("end", "switches", "returns"),
+    [
+        (None, [False, False], [3, 4]),  # the tail is Q(2, option 0)
+        (None, [False, True], [4.25, 6.5]),  # the tail is V(2), less the cost
+        (None, [True, False], [2.5, 4]),
+        ("time", [False, False], [3, 4]),
+        ("death", [False, True], [2, 2]),  # no tail and no cost
+    ],
+)
+def test_option_critic(end, switches, returns):
+    network = tabular("option-critic", {"q_head": OPTION_VALUES}, num_options=2)
+    settings = train_option_critic.Settings(
+        gamma=0.5, num_options=2, option_epsilon=0.5, delib_cost=0.5, margin_cost=0.25
+    )
+    rollout = two_steps(network, end, options=[0, 0])
+    loss, _ = train_option_critic.option_critic_loss(
+        network, rollout, np.array(switches)[:, None], settings
+    )
+    (loss / 2.5).backward()  # 5 times the mean of two steps
+    advantages = np.array(returns) - [1, 2]
+    regrets = np.array([2 - 5 + 0.75, 0 if end == "death" else 4 - 10 + 0.75])
+    terms = (advantages - 0.01) * math.log(2) + 0.5 * advantages**2 + 0.5 * regrets
+    assert loss.item() == approx(5 * terms.mean(), abs=1e-5)
+    heads = network.q_head, network.termination_head, network.policy_head
+    q, termination, policy = (head.weight.grad.numpy() for head in heads)
+    assert q == approx(np.array([[*-advantages, 0, 0], [0] * 4]))
+    assert termination == approx(np.array([[0, *0.25 * regrets, 0], [0] * 4]))  # at the next states
+    assert policy[0] == approx([*-0.5 * advantages, 0, 0])
+    assert not policy[2:].any()  # the other option's
+
+
+def test_options_end_by_beta_and_a_settled_draw_stands():
+    tables = {"q_head": [[0.0] * 4, [1.0] * 4], "termination_head": [[50.0, -50, 0, 0]] * 2}
+    network = tabular("option-critic", tables, num_options=2, option_epsilon=0)
+    states, rng = seeing(0, 1, 0), np.random.default_rng(0)
+    decision = network.act(states, models.OptionState(np.array([0, 0, -1])), rng)
+    assert decision.options.tolist() == [1, 0, 1]
+    assert decision.switched.tolist() == [True, False, False]
+    settled = models.OptionState(np.zeros(3, int), np.array([False, True, False]))
+    again = network.act(states, copy.deepcopy(settled), rng)
+    assert (again.options.tolist(), again.switched.tolist()) == ([0, 0, 0], [False, True, False])
+
+
+@pytest.mark.parametrize(
+    ("num_envs", "length", "switched", "ended", "due"),
+    [
+        (1, 4, True, False, False),
+        (1, 5, True, False, True),
+        (1, 29, False, False, False),
+        (1, 30, False, False, True),
+        (1, 1, False, True, True),
+        (2, 1, False, True, False),
+        (2, 5, False, False, True),
+    ],
+)
+def test_when_option_critic_updates(num_envs, length, switched, ended, due):
+    rollout = Rollout(None, torch.device("cpu"))
+    rollout.steps = [Step(0, 0, 0, [ended], None, None, [])] * length
+    settings = train_option_critic.Settings(num_envs=num_envs)
+    assert train_option_critic._update_is_due(rollout, [[switched]] * length, settings) == due
+
+
+def test_option_use_is_counted_for_each_episode():
+    use = OptionUse(1, 2)
+    for option, switched in [(0, False), (0, False), (1, True), (1, True), (1, False)]:
+        use.add(np.array([option]), np.array([switched]))
+    assert list(use.pop(0).values()) == [0.5, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("rate", "share", "warning"),
+    [(0.3, 0.5, ""), (0, 0.5, "never end"), (1, 0.5, "every step"), (0.3, 0.95, "one takes")],
+)
+def test_a_collapse_is_warned_of_once(capsys, rate, share, warning):
+    watch = CollapseWatch(2)
+    for step in (1, 2):
+        shares = {"option_0_share": share, "option_1_share": 1 - share}
+        watch({"step": step, "termination_rate": rate} | shares)
+    lines = capsys.readouterr().err.splitlines()
+    assert [warning in line for line in lines] == [True] * bool(warning)
