@@ -88,7 +88,7 @@ def begun(game):
 
 def test_the_bird_flaps_falls_and_stops_at_the_ceiling():
     game = begun(FlappyBird())
-    game.pipes = [Pipe(10_000, 100)]
+    game.pipes = [Pipe(288, 100)]
     assert game.step(1)[1:3] == (0.1, False)
     speeds = [game.speed]
     while not (result := game.step(0))[2]:

@@ -15,7 +15,7 @@ from pixelplay._compute.optimizers import clip_gradients
         ({"rmsprop_decay": 0.9, "rmsprop_initial": 1}, math.sqrt(0.9 + 0.1 * 4 + 0.01)),
         (
             {"rmsprop_decay": 0.9, "rmsprop_centered": True},
-            math.sqrt(0.1 * 4 - 0.2 ** math.sqrt(4 + 0.01)),
+            math.sqrt(0.1 * 4 - 0.2**2 + 0.01),
         ),
         ({"optimizer": "adagrad"}, math.sqrt(4 + 0.01)),
         ({"optimizer": "adam", "optimizer_eps": 0.5}, 2 + 0.5),
@@ -95,5 +95,5 @@ def test_rmsprop_follows_the_textbook_recurrence(centered):
     for gradient in (2.0, -1.0, 0.5, 3.0):
         optimizer.minimize(gradient * weight.sum(), lr=0.1)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.9 * square + 0.1 * gradient**2
-        expected -= 0.1 * gradient / math.sqrt(square - centered * mean ** math.sqrt(4 + 0.01))
+        expected -= 0.1 * gradient / math.sqrt(square - centered * mean**2 + 0.01)
     assert weight.item() == pytest.approx(expected)

@@ -252,7 +252,7 @@ def test_a_signal_saves(run, number):
 
 def test_ctrl_c_works_during_an_endless_evaluation(run):
     flags = "--env Breakout --no-fire-reset --eval-epsilon 0 --eval-episodes 10k --steps 8"
-    with started("train_dqn", flags, "--replay-size 100 --run-dir", run) as process:
+    with started("train_dqn", flags, "--num-envs 4 --replay-size 100 --run-dir", run) as process:
         wait_until(lambda: rows(run, "progress"))
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130

@@ -46,7 +46,8 @@ def test_two_workers_count_every_step_and_train_one_network(
     assert not same_tensors(read_tensors(first)["network"], read_tensors(last)["network"])
     (statistics,) = saved_learner(run)["optimizer-0"].values()
     squares = [entry.get("radicand", entry.get("exp_avg_sq")) for entry in statistics.values()]
-    assert all(square.min() < square.max() for square in squares if square.numel() > 1)
+    untouched = config(run)["optimizer_eps"] if config(run)["optimizer"] == "rmsprop" else 0
+    assert all(square.max() > untouched for square in squares)
 
 
 def test_one_worker_is_the_same_in_a_process_as_in_a_thread(tmp_path):
