@@ -118,6 +118,7 @@ class _Atari(Environment):
         most = self._settings.noop_max
         while True:
             self._ale.reset_game()
+            self._menu_frames = self._ale.getEpisodeFrameNumber()  # some games need a few
             self.score, self.frames = 0.0, 0
             noops = int(self._rng.integers(1, most + 1)) if most else 0
             self._emulate(ale_py.Action.NOOP, noops, spare=1)
@@ -153,7 +154,7 @@ class _Atari(Environment):
         if not has_pair:
             self._before_last[:] = self._last
         self.score += reward
-        self.frames = ale.getEpisodeFrameNumber()
+        self.frames = ale.getEpisodeFrameNumber() - self._menu_frames
         return reward
 
     def screen(self) -> np.ndarray:

@@ -49,12 +49,14 @@ def test_observations_of_gymnasium_games():
 
 def train_and_test(script, name, run, tmp_path, flags=""):
     own = "--learning-starts 32 --replay-size 200" if script == "train_dqn" else "--workers 1"
-    common = "--preset fast --num-envs 2 --threads 1 --eval-every 0 --max-episode-frames 100"
+    common = (
+        "--preset fast --seed 1 --num-envs 2 --threads 1 --eval-every 0 --max-episode-frames 99"
+    )
     succeed(script, "--env", name, own, common, flags, "--steps 80 --run-dir", run)
     succeed(script, "--threads 1 --steps 160 --resume", run)
     assert meta(run)["step"] >= 160
     (episode,) = scores(tmp_path, run, "--episodes 1")["episodes"]
-    assert 0 < episode["frames"] <= 100
+    assert 0 < episode["frames"] <= 99
 
 
 @pytest.mark.parametrize("name", FAMILIES)
