@@ -1,5 +1,7 @@
 """From a game's name to a batch of running environments: the protocol, the skip and the stack."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -19,14 +21,17 @@ from pixelplay import (
     Resolution,
     RunError,
     Step,
+    TrainingSettings,
     UsageError,
 )
+from pixelplay._compute.machine import own_cores
 from pixelplay._games import atari_names, doom_config, doom_engine, gym_loading
 from pixelplay._games.base import Viewer
 from pixelplay._games.built_in_environment import BUILT_IN_GAMES, BuiltInEnvironment
 from pixelplay._games.doom_actions import action_set
 from pixelplay._games.gym_environment import GymEnvironment
 from pixelplay._games.screens import shrink
+from pixelplay._games.split_batch import SplitBatch
 from pixelplay._games.stepping import Stepper
 from pixelplay._run.console import warn
 
@@ -41,6 +46,7 @@ _ATARI_DEFAULTS = _SQUARE | {
 }
 _DOOM_DEFAULTS = {"frame_skip": 4, "resolution": Resolution(60, 80), "game_variables": True}
 _FIRE_FRAMES = 4
+_LEAST_ENVS_FOR_A_HELPER = 2
 _MOST_CRASHES_IN_A_ROW = 3
 
 
@@ -71,11 +77,30 @@ def make(
     settings: GameSettings, count: int, seed: int | Sequence[int], viewer: Viewer | None = None
 ) -> "Batch":
     """`count` environments with unrelated seeds. `viewer` is shown every frame of the first."""
+    return _start(settings, _seeds(seed, count), viewer)
+
+
+def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> "Batch | SplitBatch":
+    """What `make` gives for --num-envs, played in helper processes where that is faster."""
+    helpers = settings.game_processes
+    if helpers is None and not (settings.on_cpu or doom_config.is_doom(settings.env)):
+        spare_cores = own_cores() // getattr(settings, "workers", 1) - 1
+        helpers = min(spare_cores, settings.num_envs // _LEAST_ENVS_FOR_A_HELPER)
+    if not helpers or helpers < 0:
+        return make(settings, settings.num_envs, seed)
+    seeds = _seeds(seed, settings.num_envs)
+    return SplitBatch(functools.partial(_start, settings), seeds, spec(settings), helpers)
+
+
+def _seeds(seed: int | Sequence[int], count: int) -> list[int]:
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
+
+
+def _start(settings: GameSettings, seeds: Sequence[int], viewer: Viewer | None = None) -> "Batch":
     name = settings.env
-    seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
     if doom_config.is_doom(name):
         scenario = doom_config.load_scenario(doom_config.canonical_name(name))
-        doom_engine.prepare_for_engines(count)
+        doom_engine.prepare_for_engines(len(seeds))
         threads = torch.get_num_threads()  # this process's share of the cores
         return Batch(lambda seed: _Doom(scenario, settings, seed), seeds, settings, viewer, threads)
 
@@ -113,6 +138,9 @@ class _Atari(Environment):
         self._fires = settings.fire_reset and ale_py.Action.FIRE in self._actions
         self._grab = ale.getScreenRGB if settings.color else ale.getScreenGrayscale
         self._last, self._before_last = self._grab(), self._grab()
+
+    def action_name(self, action: int) -> str:
+        return self._actions[action].name.lower()
 
     def reset(self) -> None:
         most = self._settings.noop_max
@@ -182,7 +210,8 @@ class _Doom(Environment):
         self._crashes_in_a_row = 0
         self._engine = self._start_engine()
         game = self._engine.game
-        self._actions = action_set([button.name for button in game.get_available_buttons()])
+        self._buttons = [button.name for button in game.get_available_buttons()]
+        self._actions = action_set(self._buttons)
         self.num_actions = len(self._actions)
         names = [variable.name for variable in game.get_available_game_variables()]
         names = names if settings.game_variables else []
@@ -195,6 +224,10 @@ class _Doom(Environment):
                 f"--variable-scales needs a number for each game variable in use: "
                 f"{', '.join(names) or 'there are none'}."
             )
+
+    def action_name(self, action: int) -> str:
+        pressed = itertools.compress(self._buttons, self._actions[action])
+        return "+".join(name.lower().removeprefix("move_") for name in pressed) or "noop"
 
     def _start_engine(self) -> doom_engine.Engine:
         return doom_engine.Engine(self._scenario, int(self._rng.integers(2**31)))
@@ -299,6 +332,13 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.environments)
+
+    def send(self, actions: np.ndarray, repeats: np.ndarray | None = None) -> None:
+        """The first half of a `step`. With helper processes, they play until `receive`."""
+        self._sent = actions, repeats
+
+    def receive(self) -> Step:
+        return self.step(*self._sent)
 
     def step(
         self,

@@ -12,7 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from losses import pick, state_values
-from pixelplay import Decision, GameSpec, NetworkSettings, Observation, UsageError, to_device
+from pixelplay import (
+    Conv2d,
+    Decision,
+    GameSpec,
+    Linear,
+    NetworkSettings,
+    Observation,
+    UsageError,
+    recording_outputs,
+    to_device,
+)
 
 
 class _Convolution(NamedTuple):
@@ -20,6 +30,7 @@ class _Convolution(NamedTuple):
     kernel: int
     stride: int
     padding: int = 0
+    residual: bool = False  # followed by a max pool and two residual blocks, as in IMPALA
 
 
 # Each encoder's convolutions, and the width of the dense layer after them.
@@ -28,6 +39,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "nips": ([_Convolution(16, 8, 4), _Convolution(32, 4, 2)], 256),
     "small": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2)], 256),
     "kung-fu": ([_Convolution(8, 8, 4, 2), _Convolution(16, 4, 2), _Convolution(16, 4, 1)], 256),
+    "residual": ([_Convolution(width, 3, 1, 1, residual=True) for width in (16, 32, 32)], 256),
     "mlp": ([], 128),
 }
 _SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
@@ -36,6 +48,7 @@ _MOST_REPEATS = 100_000
 
 _Rng = np.random.Generator
 _Epsilon = float | np.ndarray
+_Readings = list[np.ndarray]
 
 
 @dataclass(kw_only=True)
@@ -55,9 +68,11 @@ class Architecture:
     binomial_repeats: bool = False
     binomial_per_action: bool = False
     num_options: int = 8
+    shared_heads: bool = False
     # These do not shape the weights, so saved ones fit whatever they are.
     binomial_bias: float = field(default=8.0, compare=False)
     repeat_gradient: bool = field(default=True, compare=False)
+    center_policy_gradient: bool = field(default=False, compare=False)
     option_epsilon: float = field(default=0.1, compare=False)
 
 
@@ -96,22 +111,19 @@ class Encoder(nn.Module):
         self.dense = nn.Sequential()
         inputs = flat_size + spec.num_extras
         for _ in range(1 if convolutions else 2):
-            linear = nn.Linear(inputs, self.size)
-            # Stored column by column, a wide matrix multiplies a small batch faster.
-            linear.weight = nn.Parameter(linear.weight.detach().T.contiguous().T)
-            self.dense.append(linear)
+            self.dense.append(Linear(inputs, self.size))
             if architecture.layer_norm != "off":
                 self.dense.append(nn.LayerNorm(self.size))
             self.dense.append(nn.ReLU(inplace=True))
             inputs = self.size
 
         # Buffers, so that the statistics are saved and copied with the weights.
-        self.register_buffer("input_mean", torch.zeros(1, *spec.stack_shape))
+        blank = np.zeros((1, *spec.stack_shape), np.float32)
+        self.register_buffer("input_mean", to_device(blank, torch.device("cpu")))
         self.register_buffer("input_gain", torch.tensor(1 / 255 if spec.pixels else 1.0))
         self.register_buffer("input_mix", torch.eye(spec.stack_shape[0] if convolutions else 0))
         self.register_buffer("calibrated", torch.tensor(False))
-        if spec.pixels:
-            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
     def needs_calibration(self) -> bool:
@@ -137,11 +149,9 @@ class Encoder(nn.Module):
     def _convolve(self, inputs: Tensor) -> Tensor:
         # Scaling and mixing are linear, so they can act on the few weights, not the many pixels.
         first, *rest = self.convolutions
-        assert isinstance(first, nn.Conv2d)
+        assert isinstance(first, Conv2d)
         mixed = first.weight.permute(0, 2, 3, 1) @ (self.input_mix * self.input_gain)
-        features = torch.conv2d(
-            inputs, mixed.permute(0, 3, 1, 2), first.bias, first.stride, first.padding
-        )
+        features = first(inputs, mixed.permute(0, 3, 1, 2))
         for layer in rest:
             features = layer(features)
         return features
@@ -183,16 +193,31 @@ def _convolutions(
                 f"a {shape[1]}x{shape[2]} screen is too small for --network "
                 f"{architecture.network}. Raise --resolution, or use --network small or mlp."
             )
-        modules.append(nn.Conv2d(channels, *layer))
+        modules.append(Conv2d(channels, layer.channels, layer.kernel, layer.stride, layer.padding))
         channels = layer.channels
+        if layer.residual:
+            modules.extend([nn.MaxPool2d(3, 2, 1), _Residual(channels), _Residual(channels)])
+            sides = [(side + 1) // 2 for side in sides]
         if architecture.layer_norm == "all":
             modules.append(nn.GroupNorm(1, channels))  # LayerNorm over a whole feature map
         modules.append(nn.ReLU(inplace=True))
     return modules, channels * int(np.prod(sides))
 
 
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(self.first(features.relu()).relu_())
+
+
 class Network(nn.Module):
-    """An encoder and an optional LSTM. Subclasses add heads, and `_choose` actions from them."""
+    """An encoder and an optional LSTM.
+
+    Subclasses add heads, `_read` them on the device, and `_choose` from the readings on the host.
+    """
 
     def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
         super().__init__()
@@ -206,17 +231,16 @@ class Network(nn.Module):
         self.repeat_choices = np.arange(1, listed[0] + 1) if len(listed) == 1 else np.unique(listed)
 
     def repeat_index(self, repeats: Any) -> np.ndarray:
+        """Where each of repeats [...] stands in `repeat_choices`."""
         return np.searchsorted(self.repeat_choices, repeats)
 
     def initial_state(self, count: int) -> Any:
         """What `act` remembers at an episode's start: the LSTM's [B, 2, size], or None."""
         return None if self.lstm is None else self.lstm.bias_hh.new_zeros(count, 2, self.size)
 
-    def restart(self, state: Any, ended: np.ndarray) -> Any:
+    def restart(self, state: Any, ended: np.ndarray | Tensor) -> Any:
         """`state`, forgotten for the environments whose episode has `ended` [B]."""
-        if state is None or not ended.any():
-            return state
-        return state * to_device(~ended, state.device)[:, None, None]
+        return None if state is None else state * to_device(~ended, state.device)[:, None, None]
 
     def _remember(self, features: Tensor, state: Any) -> tuple[Tensor, Any]:
         if self.lstm is None:
@@ -228,7 +252,7 @@ class Network(nn.Module):
         """[B, size], for one step from `state`."""
         return self._remember(self.encoder(observation), state)[0]
 
-    def unroll(self, observations: Observation, state: Any, ended: np.ndarray) -> Tensor:
+    def unroll(self, observations: Observation, state: Any, ended: np.ndarray | Tensor) -> Tensor:
         """[T, B, size], from observations [T * B], the first `state` and episode ends [T, B]."""
         encoded = self.encoder(observations).unflatten(0, ended.shape)
         if self.lstm is None:
@@ -253,11 +277,22 @@ class Network(nn.Module):
 
         `greedy` takes the likeliest of whatever the network would otherwise draw.
         """
-        features, state = self._remember(self.encoder(observation), state)
-        return self._choose(features, state, rng, epsilon, greedy)
+        with recording_outputs() as layer_outputs:
+            readings, memory = self.perceive(observation, state if self.lstm else None)
+        on_host = [reading.cpu().numpy() for reading in readings]
+        decision = self._choose(on_host, memory if self.lstm else state, rng, epsilon, greedy)
+        return decision._replace(layer_outputs=layer_outputs)
+
+    def perceive(self, observation: Observation, memory: Any) -> tuple[tuple[Tensor, ...], Any]:
+        """The part of `act` that runs on the device, and that a GPU replays as one graph."""
+        features, memory = self._remember(self.encoder(observation), memory)
+        return self._read(features), memory
+
+    def _read(self, features: Tensor) -> tuple[Tensor, ...]:
+        raise NotImplementedError
 
     def _choose(
-        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+        self, readings: _Readings, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
     ) -> Decision:
         raise NotImplementedError
 
@@ -284,10 +319,13 @@ class QNetwork(Network):
     def forward(self, observation: Observation, state: Any = None) -> Tensor:
         return self.q(self.features(observation, state))
 
+    def _read(self, features: Tensor) -> tuple[Tensor, ...]:
+        return (self.q(features),)
+
     def _choose(
-        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+        self, readings: _Readings, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
     ) -> Decision:
-        q = _numpy(self.q(features))
+        (q,) = readings
         outputs = _explore(q.argmax(1), q.shape[1], epsilon, rng)
         repeats = None if self.repeats is None else self.repeats[outputs]
         return Decision(self.actions[outputs], q.max(1), state, repeats)
@@ -304,14 +342,15 @@ class ActorCritic(Network):
 
     def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
         super().__init__(spec, architecture)
-        self.policy_head = _quiet_head(self.size, spec.num_actions)
+        centered = architecture.center_policy_gradient
+        self.policy_head = _ChoiceHead(self.size, spec.num_actions, centered)
         self.value_head = nn.Linear(self.size, 1)
         if architecture.binomial_repeats:
             pairs = spec.num_actions if architecture.binomial_per_action else 1
-            self.n_head = _quiet_head(self.size, pairs, bias=architecture.binomial_bias)
-            self.p_head = _quiet_head(self.size, pairs)
+            self.n_head = _ChoiceHead(self.size, pairs, centered, bias=architecture.binomial_bias)
+            self.p_head = _ChoiceHead(self.size, pairs, centered)
         elif architecture.repeats:
-            self.repeat_head = _quiet_head(self.size, len(self.repeat_choices))
+            self.repeat_head = _ChoiceHead(self.size, len(self.repeat_choices), centered)
 
     def value(self, observation: Observation, state: Any = None) -> Tensor:
         return self.value_head(self.features(observation, state)).squeeze(-1)
@@ -328,18 +367,25 @@ class ActorCritic(Network):
         pair = actions if self.architecture.binomial_per_action else torch.zeros_like(actions)
         return 1 + pick(self.n_head(features), pair).relu(), pick(self.p_head(features), pair)
 
+    def _read(self, features: Tensor) -> tuple[Tensor, ...]:
+        readings = self.policy_head(features), self.value_head(features)[:, 0]
+        if self.architecture.binomial_repeats:
+            return *readings, 1 + self.n_head(features).relu(), self.p_head(features).sigmoid()
+        return (*readings, self.repeat_head(features)) if self.architecture.repeats else readings
+
     def _choose(
-        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+        self, readings: _Readings, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
     ) -> Decision:
-        actions = _draw(_numpy(self.policy_head(features)), rng, greedy)
-        actions = _explore(actions, self.spec.num_actions, epsilon, rng)
+        logits, values, *of_repeats = readings
+        actions = _explore(_draw(logits, rng, greedy), self.spec.num_actions, epsilon, rng)
         repeats = None
         if self.architecture.binomial_repeats:
-            n, p_logits = self.binomial(features, to_device(actions, features.device))
-            repeats = _draw_binomial_repeats(n, p_logits.sigmoid(), rng, greedy)
+            pairs = np.arange(len(actions)), actions * self.architecture.binomial_per_action
+            n, p = (table[pairs] for table in of_repeats)
+            repeats = _draw_binomial_repeats(n, p, rng, greedy)
         elif self.architecture.repeats:
-            repeats = self.repeat_choices[_draw(_numpy(self.repeat_logits(features)), rng, greedy)]
-        return Decision(actions, _numpy(self.value_head(features))[:, 0], state, repeats)
+            repeats = self.repeat_choices[_draw(of_repeats[0], rng, greedy)]
+        return Decision(actions, values, state, repeats)
 
 
 class OptionState(NamedTuple):
@@ -353,37 +399,49 @@ class OptionCritic(Network):
 
     def __init__(self, spec: GameSpec, architecture: Architecture) -> None:
         super().__init__(spec, architecture)
-        options = architecture.num_options
-        self.q_head = _quiet_head(self.size, options, scale=0)
-        self.termination_head = _quiet_head(self.size, options, scale=0)
-        self.policy_head = _quiet_head(self.size, options * spec.num_actions)
+        options, centered = architecture.num_options, architecture.center_policy_gradient
+        shared = architecture.shared_heads
+        # A value's level has to move quickly, so one of the heads that make it stays uncentred.
+        self.q_head = _ChoiceHead(self.size, options, centered and shared, scale=0)
+        self.termination_head = _ChoiceHead(self.size, options, centered, scale=0)
+        self.policy_head = _ChoiceHead(self.size, options * spec.num_actions, centered)
+        if shared:
+            self.shared_q_head = nn.Linear(self.size, 1)
+            self.shared_policy_head = _ChoiceHead(self.size, spec.num_actions, centered)
 
     def initial_state(self, count: int) -> OptionState:
         return OptionState(np.full(count, -1))
 
-    def restart(self, state: OptionState, ended: np.ndarray) -> OptionState:
+    def restart(self, state: OptionState, ended: np.ndarray | Tensor) -> OptionState:
         return OptionState(np.where(ended, -1, state.options))
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Q [..., O], the chances of ending [..., O] and the policies' logits [..., O, A]."""
+        q = self.q_head(features)
         logits = self.policy_head(features).unflatten(-1, (-1, self.spec.num_actions))
-        return self.q_head(features), self.termination_head(features).sigmoid(), logits
+        if self.architecture.shared_heads:
+            q = q + self.shared_q_head(features)
+            logits = logits + self.shared_policy_head(features).unsqueeze(-2)
+        return q, self.termination_head(features).sigmoid(), logits
+
+    def _read(self, features: Tensor) -> tuple[Tensor, ...]:
+        return self.heads(features)
 
     def _choose(
-        self, features: Tensor, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
+        self, readings: _Readings, state: Any, rng: _Rng, epsilon: _Epsilon, greedy: bool
     ) -> Decision:
-        q, betas, logits = self.heads(features)
+        q, betas, logits = readings
         option_epsilon = 0.0 if greedy else self.architecture.option_epsilon
         options, switched = state
         rows = np.arange(len(options))
         if switched is None:
             draws = 0.5 if greedy else rng.random(len(options))
-            switched = (options >= 0) & (draws < _numpy(betas)[rows, options])
-            fresh = _explore(_numpy(q).argmax(1), q.shape[1], option_epsilon, rng)
+            switched = (options >= 0) & (draws < betas[rows, options])
+            fresh = _explore(q.argmax(1), q.shape[1], option_epsilon, rng)
             options = np.where(switched | (options < 0), fresh, options)
-        actions = _draw(_numpy(logits)[rows, options], rng, greedy)
+        actions = _draw(logits[rows, options], rng, greedy)
         actions = _explore(actions, self.spec.num_actions, epsilon, rng)
-        values = _numpy(state_values(q, option_epsilon))
+        values = state_values(torch.from_numpy(q), option_epsilon).numpy()
         return Decision(actions, values, OptionState(options), options=options, switched=switched)
 
 
@@ -393,17 +451,27 @@ def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-@torch.no_grad()
-def _quiet_head(inputs: int, outputs: int, scale: float = 0.1, bias: float = 0.0) -> nn.Linear:
-    """A layer that starts near its bias in every state, so that a new policy tries everything."""
-    layer = nn.Linear(inputs, outputs)
-    layer.weight.mul_(scale)
-    layer.bias.fill_(bias)
-    return layer
+class _ChoiceHead(nn.Linear):
+    """A layer that starts near its bias in every state, so that a new policy tries everything.
 
+    If `centered`, its weights learn only from how a state's features differ from the batch's mean.
+    Most of the features are the same in every state, and through them Adam turns the policy
+    gradient's noise into a random walk of the whole policy. The outputs are the same either way.
+    """
 
-def _numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.cpu().numpy()
+    def __init__(
+        self, inputs: int, outputs: int, centered: bool, scale: float = 0.1, bias: float = 0.0
+    ) -> None:
+        super().__init__(inputs, outputs)
+        self._centered = centered
+        self.weight.detach().mul_(scale)
+        self.bias.detach().fill_(bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (self._centered and torch.is_grad_enabled()):
+            return super().forward(features)
+        mean = features.detach().flatten(0, -2).mean(0)
+        return super().forward(features - mean) + self.weight.detach() @ mean
 
 
 def _explore(choices: np.ndarray, count: int, epsilon: _Epsilon, rng: _Rng) -> np.ndarray:
@@ -417,9 +485,9 @@ def _draw(logits: np.ndarray, rng: _Rng, greedy: bool) -> np.ndarray:
     return (logits if greedy else logits + rng.gumbel(size=logits.shape)).argmax(1)
 
 
-def _draw_binomial_repeats(n: Tensor, p: Tensor, rng: _Rng, greedy: bool) -> np.ndarray:
+def _draw_binomial_repeats(n: np.ndarray, p: np.ndarray, rng: _Rng, greedy: bool) -> np.ndarray:
     # A diverged network must still act until its loss gives it away.
-    trials, chance = _numpy(n.nan_to_num(1).clamp(max=_MOST_REPEATS)), _numpy(p.nan_to_num(0))
+    trials, chance = np.nan_to_num(n, nan=1).clip(max=_MOST_REPEATS), np.nan_to_num(p)
     if greedy:
         return 1 + np.rint(trials * chance).astype(np.int64)
     return 1 + rng.binomial((trials + rng.random(len(trials))).astype(np.int64), chance)

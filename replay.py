@@ -11,8 +11,9 @@ from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from pixelplay import GameSpec, Observation, Step, require_memory
+from pixelplay import DeviceArray, GameSpec, Observation, Step, has_room, require_memory
 
 _NO_SLOT = -1
 
@@ -46,8 +47,13 @@ class Replay:
         num_envs: int,
         n_step: int = 1,
         gamma: float | np.ndarray = 0.99,
+        *,
+        device: torch.device | None = None,
     ) -> None:
-        """`gamma` is one discount, or one for each action where actions differ in length."""
+        """`gamma` is one discount, or one for each action where actions differ in length.
+
+        The screens live on `device` if it is a GPU with room for them, and are sampled there.
+        """
         self._spec, self._capacity, self._n_step = spec, capacity, n_step
         self._gammas = np.atleast_1d(gamma).astype(np.float32)
         # A step writes at most two slots an environment. The margin holds the older screens
@@ -61,10 +67,14 @@ class Replay:
             "rewards": ((), np.float32),
             "terminal": ((), np.bool_),
         }
+        self._ring: dict[str, Any] = {}
+        if device and has_room(device, self.ring_size * np.empty(*layout["screens"]).nbytes):
+            shape, dtype = layout.pop("screens")
+            self._ring["screens"] = DeviceArray((self.ring_size, *shape), dtype, device)
         # 8 bytes for `_next`, and up to 32 for a priority tree.
         slot_bytes = 40 + sum(np.empty(*column).nbytes for column in layout.values())
         require_memory(slot_bytes * self.ring_size, f"--replay-size {capacity}")
-        self._ring: dict[str, np.ndarray] = {
+        self._ring |= {
             name: np.zeros((self.ring_size, *shape), dtype)
             for name, (shape, dtype) in layout.items()
         }
@@ -140,8 +150,9 @@ class Replay:
         return self._transitions(self._draw_uniformly(count, rng))
 
     def sample_observations(self, count: int, rng: np.random.Generator) -> Observation:
-        """Uniformly drawn states, whatever the priorities."""
-        return self._observations(self._draw_uniformly(count, rng))
+        """Uniformly drawn states, whatever the priorities, in the host's memory."""
+        stack, extras = self._observations(self._draw_uniformly(count, rng))
+        return Observation(torch.as_tensor(stack).cpu().numpy(), extras)
 
     def _transitions(self, slots: np.ndarray) -> Transitions:
         ring, size = self._ring, self.ring_size
@@ -208,8 +219,10 @@ class PrioritizedReplay(Replay):
         gamma: float | np.ndarray = 0.99,
         exponent: float = 0.6,
         offset: float = 0.01,
+        *,
+        device: torch.device | None = None,
     ) -> None:
-        super().__init__(spec, capacity, num_envs, n_step, gamma)
+        super().__init__(spec, capacity, num_envs, n_step, gamma, device=device)
         self._exponent, self._offset = exponent, offset
         self._tree = _SumTree(self.ring_size)
         self._highest = 1.0

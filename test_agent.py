@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,10 +15,11 @@ import envs
 import models
 from pixelplay import Decision, Episode, GameSettings, Observation, Step, UsageError, setting
 from pixelplay._compute.devices import choose_device, tune_process
-from pixelplay._errors import exit_status
+from pixelplay._errors import exit_status, writable_file
 from pixelplay._games.trust import require_trusted, trust
 from pixelplay._play.baselines import FixedPolicy
 from pixelplay._play.evaluation import Policy, play, score_summary
+from pixelplay._play.overlay import Overlay
 from pixelplay._play.trace import Trace
 from pixelplay._play.video import Video, check_video_name
 from pixelplay._play.window import Window, WindowClosed
@@ -50,6 +50,7 @@ class Settings(GameSettings):
     greedy: bool = setting(False, "always take the best or likeliest action")
     watch: bool = setting(False, "show the game in a window")
     video: str | None = setting(None, "record every episode to an .mp4 or .gif", metavar="FILE")
+    overlay: bool = setting(False, "show the score, value, action, repeat and option")
     json: str | None = setting(None, "write the scores and the protocol", metavar="FILE")
     trace: str | None = setting(None, "write a row for each step", metavar="FILE.npz")
     device: str = setting("cpu", "auto, cpu, cuda, cuda:N or mps")
@@ -65,7 +66,8 @@ def test(asked: dict[str, Any]) -> None:
     run = Path(asked.pop("run")).expanduser() if "run" in asked else None
     settings = _resolve(run, asked)
     video_path, json_path, trace_path = (
-        _output_path(name) for name in (settings.video, settings.json, settings.trace)
+        writable_file(name) if name is not None else None
+        for name in (settings.video, settings.json, settings.trace)
     )
     outputs = [path.resolve() for path in (video_path, json_path, trace_path) if path]
     if len(set(outputs)) < len(outputs) or (run and (run / folder.META).resolve() in outputs):
@@ -74,13 +76,17 @@ def test(asked: dict[str, Any]) -> None:
         check_video_name(video_path)
     tune_process(settings.threads)
     shown = settings.watch or video_path is not None
+    if settings.overlay and not shown:
+        raise UsageError("--overlay is drawn on the game's picture: add --video FILE or --watch.")
     trace = Trace(settings.frame_skip)
     finished: list[Episode] = []
     pictures: list[np.ndarray] = []  # the frames of the step being played
     viewers: list[Window | Video] = []
 
     def on_step(observation: Observation, decision: Decision, step: Step, _: np.ndarray) -> None:
-        for picture, viewer in itertools.product(pictures, viewers):
+        overlay.describe(decision, step)
+        frames = map(overlay.draw, pictures) if settings.overlay else pictures
+        for picture, viewer in itertools.product(frames, viewers):
             viewer.add(picture)
         pictures.clear()
         if trace_path:
@@ -98,6 +104,7 @@ def test(asked: dict[str, Any]) -> None:
         stack.enter_context(games)
         policy = _policy(settings, run, games)
         environment = games.environments[0]
+        overlay = Overlay(environment, settings.frame_skip)
         if settings.watch:
             viewers.append(Window(settings.env, environment.frames_per_second))
         if video_path:
@@ -156,17 +163,6 @@ def _resolve(run: Path | None, asked: dict[str, Any]) -> Settings:
             if name not in known or known[name].rules.fixed or name == "frame_skip"
         }
     return instantiate(Settings, game, [saved, asked])
-
-
-def _output_path(name: str | None) -> Path | None:
-    """Checked now, so that a long test does not end with nowhere to write."""
-    if name is None:
-        return None
-    path = Path(name).expanduser()
-    nearest = next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
-    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
-        raise UsageError(f"cannot write the file {path}. Name a file in a folder you can write to.")
-    return path
 
 
 def _policy(settings: Settings, run: Path | None, games: envs.Batch) -> Policy:

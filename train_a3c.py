@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,15 +18,16 @@ import losses
 import models
 import test_agent
 from pixelplay import (
+    ActorCriticSettings,
     Columns,
     Learner,
     MemorySettings,
+    Observation,
     RepeatSettings,
     Rollout,
     Run,
     UsageError,
     Worker,
-    WorkerSettings,
     launch,
     linear,
     run_workers,
@@ -40,11 +41,9 @@ _BINOMIAL = ("--binomial-repeats", lambda settings: settings.binomial_repeats)
 
 
 @dataclass(kw_only=True)
-class Settings(RepeatSettings, MemorySettings, WorkerSettings):
+class Settings(RepeatSettings, MemorySettings, ActorCriticSettings):
     """A3C."""
 
-    critic_coef: float = setting(1.0, "weight of the value loss, (G - V)^2 / 2", at_least=0)
-    entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
     entropy_end_fraction: float = setting(1.0, "that weight falls linearly to this share of itself",
                                           at_least=0, at_most=1)
     entropy_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True)
@@ -58,11 +57,6 @@ class Settings(RepeatSettings, MemorySettings, WorkerSettings):
                                              "0 over --entropy-steps", at_least=0, needs=_BINOMIAL)
     repeat_gradient: bool = setting(True, "the repeat head also trains the layers below it")
 
-    lr: float = 7e-4
-    lr_end_fraction: float = 0.0
-    clip: float = 40.0
-    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.binomial_repeats and self.repeats:
@@ -73,10 +67,24 @@ class Settings(RepeatSettings, MemorySettings, WorkerSettings):
 # fmt: on
 
 
+class _Batch(NamedTuple):
+    """A rollout, ready for its loss. Arrays and tensors are [T, B]."""
+
+    observations: Observation  # [T * B], time first
+    first_state: Any
+    ended: np.ndarray
+    actions: Tensor
+    repeats: Tensor | None
+    repeat_indices: Tensor | None  # into the discrete head's list
+    returns: Tensor
+    entropy_weight: float
+    repeat_entropy_weight: float
+
+
 def work(settings: Settings, worker: Worker) -> None:
     """One worker: copy the shared weights, play a rollout, send back its gradient."""
     network = worker.network
-    with envs.make(settings, settings.num_envs, worker.games_seed) as games:
+    with envs.make_for_training(settings, worker.games_seed) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():
             rollout = Rollout(state, worker.device)
@@ -87,14 +95,13 @@ def work(settings: Settings, worker: Worker) -> None:
                 rollout.add(observation, decision, step)
                 worker.played(step)
                 state = network.restart(decision.state, step.ended)
-            loss, metrics = a3c_loss(network, rollout, settings, worker.step)
-            worker.update(loss, **metrics)
+            batch = _with_returns(rollout, network, settings, worker.step)
+            worker.learn(_a3c_loss, batch, acted=rollout)
 
 
-def a3c_loss(
-    network: models.ActorCritic, rollout: Rollout, settings: Settings, step: int
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The loss [], summed over time and averaged over environments, and its parts for the log."""
+def _with_returns(
+    rollout: Rollout, network: models.ActorCritic, settings: Settings, step: int
+) -> _Batch:
     learns_repeats = settings.binomial_repeats or bool(settings.repeats)
     gamma: float | np.ndarray = settings.gamma
     if settings.discount_by_repeat:
@@ -106,28 +113,44 @@ def a3c_loss(
         cut=rollout.tensor("ended"),
         lambda_=settings.return_lambda,
     )
+    indices, repeat_weight = None, _entropy_weight(settings, step)
+    if settings.binomial_repeats:
+        repeat_weight = linear(settings.binomial_entropy_weight, 0.0, step, settings.entropy_steps)
+    elif settings.repeats:
+        indices = to_device(network.repeat_index(rollout.array("repeats")), returns.device)
+    return _Batch(
+        observations=rollout.observation_batch(),
+        first_state=rollout.first_state,
+        ended=rollout.array("ended"),
+        actions=rollout.tensor("actions"),
+        repeats=rollout.tensor("repeats").float() if learns_repeats else None,
+        repeat_indices=indices,
+        returns=returns,
+        entropy_weight=_entropy_weight(settings, step),
+        repeat_entropy_weight=repeat_weight,
+    )
 
-    ended, actions = rollout.array("ended"), rollout.tensor("actions")
-    features = network.unroll(rollout.observation_batch(), rollout.first_state, ended)
+
+def _a3c_loss(
+    network: models.ActorCritic, batch: _Batch, settings: Settings
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss [], summed over time and averaged over environments, and its parts for the log."""
+    features = network.unroll(batch.observations, batch.first_state, batch.ended)
     values = network.value_head(features).squeeze(-1)
-    log_probs, entropies = losses.categorical_terms(network.policy_head(features), actions)
-    bonuses = _entropy_weight(settings, step) * entropies
+    log_probs, entropies = losses.categorical_terms(network.policy_head(features), batch.actions)
+    bonuses = batch.entropy_weight * entropies
     metrics = {"entropy": entropies.mean(), "mean_value": values.mean()}
 
     # FiGAR: the action and its repeat are one choice, so their log-probabilities add.
-    if learns_repeats:
-        repeats = rollout.tensor("repeats").float()
-        if settings.binomial_repeats:
-            terms = losses.binomial_terms(*network.binomial(features, actions), repeats)
-            weight = linear(settings.binomial_entropy_weight, 0.0, step, settings.entropy_steps)
+    if batch.repeats is not None:
+        if batch.repeat_indices is None:
+            terms = losses.binomial_terms(*network.binomial(features, batch.actions), batch.repeats)
         else:
-            chosen = to_device(network.repeat_index(rollout.array("repeats")), actions.device)
-            terms = losses.categorical_terms(network.repeat_logits(features), chosen)
-            weight = _entropy_weight(settings, step)
-        log_probs, bonuses = log_probs + terms[0], bonuses + weight * terms[1]
-        metrics |= {"mean_repeat": repeats.mean(), "repeat_entropy": terms[1].mean()}
+            terms = losses.categorical_terms(network.repeat_logits(features), batch.repeat_indices)
+        log_probs, bonuses = log_probs + terms[0], bonuses + batch.repeat_entropy_weight * terms[1]
+        metrics |= {"mean_repeat": batch.repeats.mean(), "repeat_entropy": terms[1].mean()}
 
-    policy_losses, value_losses = losses.actor_critic_losses(log_probs, values, returns)
+    policy_losses, value_losses = losses.actor_critic_losses(log_probs, values, batch.returns)
     loss = torch.sum(policy_losses + settings.critic_coef * value_losses - bonuses, dim=0).mean()
     return loss, metrics | {"policy_loss": policy_losses.mean(), "value_loss": value_losses.mean()}
 

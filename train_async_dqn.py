@@ -27,10 +27,10 @@ from pixelplay import (
     QLearningSettings,
     Rollout,
     Run,
+    TargetClock,
     UsageError,
     Worker,
     WorkerSettings,
-    crossed,
     exploration,
     launch,
     run_workers,
@@ -52,7 +52,10 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
         shown_default="each environment draws its own from 0.1, 0.01 and 0.5")
     epsilon_steps: int | None = setting(  # type: ignore[assignment]
         None, "steps from one to the other", at_least=0, replaces="epsilon_episodes",
-        shown_default="100000 for each environment")
+        shown_default="--epsilon-steps-per-env, times the environments")
+    epsilon_steps_per_env: int = setting(
+        100_000, "the same, counted in each environment's own steps", at_least=0,
+        replaces="epsilon_fraction", resets="epsilon_steps")
     epsilon_fraction: float | None = setting(
         None, "unless --epsilon-steps is given, it is this share of --steps at the first start",
         at_least=0, at_most=1, resets="epsilon_steps")
@@ -83,7 +86,7 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
         if self.epsilon_steps is None and self.epsilon_fraction is not None:
             self.epsilon_steps = round(self.epsilon_fraction * self.steps)
         elif self.epsilon_steps is None:
-            self.epsilon_steps = 100_000 * self.num_envs * (self.workers or 1)
+            self.epsilon_steps = self.epsilon_steps_per_env * self.num_envs * self.all_workers
 
 
 # fmt: on
@@ -124,11 +127,12 @@ class _Batch(NamedTuple):
 def work(settings: Settings, worker: Worker) -> None:
     """One worker: copy the shared weights, play a rollout, regress Q on its returns."""
     network, rng = worker.network, worker.rng
-    final_epsilons = _final_epsilons(settings, worker.index)
+    final_epsilons = _final_epsilons(settings, worker.index + worker.rank)
     episode_values = EpisodeValues(settings.num_envs)
     buffer = None
-    step_before, episodes_before = worker.step, worker.episodes
-    with envs.make(settings, settings.num_envs, worker.games_seed) as games:
+    keeps_target = worker.target is not None and worker.index == 0  # one does that for all
+    target_clock = TargetClock(settings, worker.step, worker.episodes)
+    with envs.make_for_training(settings, worker.games_seed) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():
             rollout = Rollout(state, worker.device)
@@ -151,19 +155,11 @@ def work(settings: Settings, worker: Worker) -> None:
             for index, minibatch in enumerate(_minibatches(batch, settings, rng)):
                 if index:
                     worker.copy_shared_weights()
-                loss, mean_q = _q_loss(network, minibatch, settings)
-                worker.update(loss, mean_q=mean_q)
+                as_acted = index == 0 and minibatch is batch and buffer is None
+                worker.learn(_q_loss, minibatch, acted=rollout if as_acted else None)
 
-            # One worker keeps the shared target network up to date for all.
-            if worker.target is not None and worker.index == 0:
-                step_now, episodes_now = worker.step, worker.episodes
-                if settings.target_every_episodes:
-                    due = crossed(episodes_before, episodes_now, settings.target_every_episodes)
-                else:
-                    due = crossed(step_before, step_now, settings.target_every)
-                if due:
-                    worker.copy_to_target()
-                step_before, episodes_before = step_now, episodes_now
+            if keeps_target and target_clock.is_due(worker.step, worker.episodes):
+                worker.copy_to_target()
 
 
 def _with_returns(
@@ -203,13 +199,16 @@ def _minibatches(batch: _Batch, settings: Settings, rng: np.random.Generator) ->
             yield batch.environments(order[start : start + width])
 
 
-def _q_loss(network: models.QNetwork, batch: _Batch, settings: Settings) -> tuple[Tensor, Tensor]:
-    """The loss [] and the mean of max Q []. A sum is over time; environments are averaged."""
+def _q_loss(
+    network: models.QNetwork, batch: _Batch, settings: Settings
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss [] and what to log. A sum is over time; environments are averaged."""
     q = network.q(network.unroll(batch.observations, batch.first_state, batch.ended))
     loss, _ = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
     if settings.loss_reduction == "sum":
-        loss = loss * (settings.rollout if settings.lstm else batch.ended.size / settings.num_envs)
-    return loss, q.detach().amax(-1).mean()
+        steps = batch.actions.numel()
+        loss = loss * (settings.rollout if settings.lstm else steps / settings.num_envs)
+    return loss, {"mean_q": q.detach().amax(-1).mean()}
 
 
 def _final_epsilons(settings: Settings, worker: int) -> list[float]:
@@ -228,7 +227,8 @@ def _epsilons(settings: Settings, finals: list[float], step: int, episodes: int)
 def train(settings: Settings, run: Run) -> None:
     network = models.build(envs.spec(settings), models.architecture("q", settings)).to(run.device)
     has_target = settings.target_every or settings.target_every_episodes
-    finals = [end for i in range(settings.workers or 1) for end in _final_epsilons(settings, i)]
+    workers = range(settings.all_workers)
+    finals = [end for i in workers for end in _final_epsilons(settings, i)]
     learner = Learner(
         network=network,
         target=copy.deepcopy(network).requires_grad_(False) if has_target else None,

@@ -6,7 +6,7 @@ The defaults are those of Mnih et al. 2015. See docs/dqn.md.
 import copy
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,12 +20,13 @@ from pixelplay import (
     Columns,
     EpisodeValues,
     Learner,
+    Observation,
     Optimizer,
     QLearningSettings,
     RepeatSettings,
     Run,
+    TargetClock,
     UsageError,
-    crossed,
     exploration,
     launch,
     linear,
@@ -83,14 +84,16 @@ class Settings(RepeatSettings, QLearningSettings):
 
 
 def train(settings: Settings, run: Run) -> None:
-    with envs.make(settings, settings.num_envs, run.seed("games")) as games:
+    with envs.make_for_training(settings, run.seed("games")) as games:
         network = models.build(games.spec, models.architecture("q", settings)).to(run.device)
         assert isinstance(network, models.QNetwork)
         target = copy.deepcopy(network).requires_grad_(False)
         optimizer = Optimizer(network.parameters(), settings)
-        replay = _make_replay(settings, network)
+        replay = _make_replay(settings, network, run.device)
         rng = np.random.default_rng(run.seed("agent"))
         episode_values = EpisodeValues(len(games))
+        judge = run.captured(target.forward)
+        update = run.captured(functools.partial(_update, network, optimizer, settings), optimizer)
 
         def epsilon() -> float:
             return exploration(settings, run.step, run.episodes)
@@ -106,44 +109,57 @@ def train(settings: Settings, run: Run) -> None:
             probe=lambda: _held_out_value(network, replay, run),
         )
         with run.start(learner):
-            if settings.learning_starts - replay.transitions_added > settings.steps - run.step:
+            warm_up = settings.learning_starts / run.ranks
+            if warm_up - replay.transitions_added > (settings.steps - run.step) / run.ranks:
                 warn(f"the run will end before --learning-starts {settings.learning_starts}.")
             replay.begin(games.observation)
             state = network.initial_state(len(games))
+            target_clock = TargetClock(settings, run.step, run.episodes)
+            learning = False
             while run.keeps_going():
-                step_before, episodes_before = run.step, run.episodes
+                learning = learning or run.on_every_rank(
+                    replay.transitions_added >= warm_up and replay.can_sample()
+                )
+                if learning and network.encoder.needs_calibration:
+                    learner.calibrate(replay.sample_observations(_CALIBRATION_STATES, rng))
 
-                # Play one step in every environment.
+                # Choose an action in every environment.
                 decision = network.act(games.observation, state, rng, epsilon())
-                step = games.step(decision.actions, decision.repeats)
+                games.send(decision.actions, decision.repeats)
+
+                # Learn from the replay. A GPU, or a helper process, lets the games run meanwhile.
+                errors = []
+                if learning:
+                    for batch, next_q in _batches(replay, judge, settings, run, rng):
+                        metrics, td_errors = update(batch, next_q, run.lr)
+                        run.metrics.add(**metrics)
+                        errors.append((batch.slots, td_errors))
+
+                # Record what the actions led to.
+                step = games.receive()
+                if isinstance(replay, PrioritizedReplay):
+                    for slots, td_errors in errors:
+                        replay.update_priorities(slots, td_errors.cpu().numpy())
                 replay.add(network.outputs_of(decision), step)
-                run.step += len(games)
                 episode_values.add(decision.values)
-                for episode in step.episodes:
-                    run.log_episode(episode, episode_values.pop(episode.env))
+                run.played(step, episode_values.pop)
 
-                # Learn from the replay.
-                if replay.transitions_added >= settings.learning_starts and replay.can_sample():
-                    if network.encoder.needs_calibration:
-                        states = replay.sample_observations(_CALIBRATION_STATES, rng)
-                        network.encoder.calibrate(states)
-                        learner.copy_to_target()
-                    every = settings.train_every
-                    updates = run.step // every - step_before // every
-                    for batch, next_q in _batches(replay, target, updates, settings, run.step, rng):
-                        loss, td_errors, q = dqn_loss(network, batch, next_q, settings)
-                        optimizer.minimize(loss, run.lr)
-                        run.metrics.add(loss=loss, mean_q=q.amax(1).mean())
-                        if isinstance(replay, PrioritizedReplay):
-                            replay.update_priorities(batch.slots, td_errors.cpu().numpy())
-
-                # Let the target network catch up.
-                if settings.target_every_episodes:
-                    due = crossed(episodes_before, run.episodes, settings.target_every_episodes)
-                else:
-                    due = crossed(step_before, run.step, max(1, settings.target_every))
-                if due:
+                if target_clock.is_due(run.step, run.episodes):
                     learner.copy_to_target()
+
+
+def _update(
+    network: models.Network,
+    optimizer: Optimizer,
+    settings: Settings,
+    batch: Transitions,
+    next_q: torch.Tensor,
+    lr: float,
+) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+    """One gradient step. Returns its metrics and the TD errors [B]."""
+    loss, td_errors, q = dqn_loss(network, batch, next_q, settings)
+    optimizer.minimize(loss, lr)
+    return {"loss": loss, "mean_q": q.amax(1).mean()}, td_errors
 
 
 def dqn_loss(
@@ -167,36 +183,37 @@ def dqn_loss(
     return loss, td_errors, q.detach()
 
 
-def _make_replay(settings: Settings, network: models.QNetwork) -> Replay:
+def _make_replay(settings: Settings, network: models.QNetwork, device: torch.device) -> Replay:
     gamma: float | np.ndarray = settings.gamma
     if settings.discount_by_repeat:
         gamma = gamma ** (settings.frame_skip if network.repeats is None else network.repeats)
     shape = network.spec, settings.replay_size, settings.num_envs, settings.n_step, gamma
     if settings.prioritized:
-        return PrioritizedReplay(*shape, exponent=settings.priority_exponent)
-    return Replay(*shape)
+        return PrioritizedReplay(*shape, exponent=settings.priority_exponent, device=device)
+    return Replay(*shape, device=device)
 
 
 def _batches(
     replay: Replay,
-    target: models.Network,
-    count: int,
+    judge: Callable[[Observation], torch.Tensor],
     settings: Settings,
-    step: int,
+    run: Run,
     rng: np.random.Generator,
 ) -> Iterator[tuple[Transitions, torch.Tensor]]:
-    """`count` batches, each with the target network's values [B, A] of its next states."""
+    """The batches that one step of every environment earns, each with the target's Q [B, A]."""
+    played, every = run.step // run.ranks, settings.train_every
+    count = (played + settings.num_envs) // every - played // every
     size = settings.batch_size
     if isinstance(replay, PrioritizedReplay):
-        beta = linear(settings.importance_exponent, 1.0, step, settings.importance_steps)
-        for _ in range(count):  # one by one, because each update changes the priorities
+        beta = linear(settings.importance_exponent, 1.0, run.step, settings.importance_steps)
+        for _ in range(count):  # one by one, because each is spread over all the priorities
             batch = replay.sample(size, rng, beta if settings.importance_weights else 0.0)
-            yield batch, target(batch.next_observations)
+            yield batch, judge(batch.next_observations)
         return
     at_once = max(1, _TARGET_BATCH // size)
     for done in range(0, count, at_once):
         drawn = replay.sample(min(at_once, count - done) * size, rng)
-        next_q = target(drawn.next_observations)
+        next_q = judge(drawn.next_observations)
         for start in range(0, len(next_q), size):
             yield drawn.take(slice(start, start + size)), next_q[start : start + size]
 

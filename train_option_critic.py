@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ import losses
 import models
 import test_agent
 from pixelplay import (
+    ActorCriticSettings,
     Columns,
     GameInfo,
     Learner,
@@ -26,7 +27,6 @@ from pixelplay import (
     Run,
     UsageError,
     Worker,
-    WorkerSettings,
     launch,
     run_workers,
     setting,
@@ -41,29 +41,24 @@ _ATARI_EPISODE_FRAMES = 72_000
 
 
 @dataclass(kw_only=True)
-class Settings(WorkerSettings):
+class Settings(ActorCriticSettings):
     """Option-critic."""
 
     num_options: int = setting(8, "how many options", at_least=1, at_most=256, fixed=True)
+    shared_heads: bool = setting(False, "each option's value and policy add to ones that all "
+                                 "options share, so that every step teaches all", fixed=True)
     option_epsilon: float = setting(0.1, "chance that a new option is a random one", at_least=0,
                                     at_most=1)
     delib_cost: float = setting(0.0, "taken from the learning reward when an option ends",
                                 at_least=0)
     margin_cost: float = setting(0.0, "how much further an option must fall behind before it "
                                  "learns to end", at_least=0)
-    critic_coef: float = setting(1.0, "weight of the value loss, (G - Q)^2 / 2", at_least=0)
-    entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
     rollout: int = setting(5, "steps of each environment between updates; with --num-envs 1, the "
                            "fewest before an option's end brings an update", at_least=1,
                            at_most=10_000)
     max_rollout: int = setting(30, "with --num-envs 1, the most steps between updates",
                                at_least=1, at_most=10_000,
                                needs=("--num-envs 1", lambda settings: settings.num_envs == 1))
-
-    lr: float = 7e-4
-    lr_end_fraction: float = 0.0
-    clip: float = 40.0
-    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,11 +69,24 @@ class Settings(WorkerSettings):
 # fmt: on
 
 
+class _Batch(NamedTuple):
+    """A rollout, ready for its loss. All but `states` are [T, B]."""
+
+    states: Observation  # the rollout's, time first, and then the next states not among them
+    next_rows: np.ndarray  # where in `states` each step led; after a terminal, anywhere
+    switched: np.ndarray  # the option ended there
+    options: Tensor
+    actions: Tensor
+    rewards: Tensor
+    terminal: Tensor
+    ended: Tensor
+
+
 def work(settings: Settings, worker: Worker) -> None:
     """One worker: copy the shared weights, follow options for a rollout, send back its gradient."""
     network = worker.network
     use = OptionUse(settings.num_envs, settings.num_options)
-    with envs.make(settings, settings.num_envs, worker.games_seed) as games:
+    with envs.make_for_training(settings, worker.games_seed) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():
             rollout = Rollout(state, worker.device)
@@ -97,9 +105,9 @@ def work(settings: Settings, worker: Worker) -> None:
             # That last draw stands. Only its action is drawn again, from the updated policy.
             state = models.OptionState(decision.options, decision.switched)
 
-            loss, metrics = option_critic_loss(network, rollout, np.stack(switches), settings)
+            batch = _batch(rollout, np.stack(switches))
             shares = option_shares(rollout.array("options"), settings.num_options)
-            worker.update(loss, **metrics, **shares)
+            worker.learn(_option_critic_loss, batch, acted=rollout, **shares)
 
 
 def _update_is_due(rollout: Rollout, switches: list[np.ndarray], settings: Settings) -> bool:
@@ -110,34 +118,39 @@ def _update_is_due(rollout: Rollout, switches: list[np.ndarray], settings: Setti
     return episode_ended or len(rollout) >= settings.max_rollout or (option_ended and long_enough)
 
 
-def option_critic_loss(
-    network: models.OptionCritic, rollout: Rollout, switches: np.ndarray, settings: Settings
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The loss [] and its parts for the log. `switches` [T, B]: the option ended after the step."""
-    options, terminal = rollout.tensor("options"), rollout.tensor("terminal")
-    switched = to_device(switches, options.device)
-
-    # One pass over the rollout's states, followed by the next states that are not among them.
+def _batch(rollout: Rollout, switches: np.ndarray) -> _Batch:
+    """`switches` [T, B]: the option ended after the step."""
+    # Terminal last steps too, whose next state means nothing, so that the batch keeps its shape.
     edges = rollout.edges()
-    states = Observation.concatenate([*rollout.observations, rollout.arrivals(edges)])
-    all_q, all_betas, all_logits = network.heads(network.encoder(states))
-    rows = np.arange(edges.size).reshape(edges.shape)
-    next_rows = np.roll(rows, -1, axis=0)  # after a terminal any row will do: it is masked
+    edges[-1] = True
+    next_rows = np.arange(edges.size).reshape(edges.shape) + edges.shape[1]
     next_rows[edges] = edges.size + np.arange(edges.sum())
-    here, following = to_device(rows, options.device), to_device(next_rows, options.device)
+    states = Observation.concatenate([*rollout.observations, rollout.arrivals(edges)])
+    fields = ("options", "actions", "rewards", "terminal", "ended")
+    return _Batch(states, next_rows, switches, *map(rollout.tensor, fields))
+
+
+def _option_critic_loss(
+    network: models.OptionCritic, batch: _Batch, settings: Settings
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss [] and its parts for the log."""
+    options, terminal = batch.options, batch.terminal
+    switched = to_device(batch.switched, options.device)
+    following = to_device(batch.next_rows, options.device)
+    here = torch.arange(options.numel(), device=options.device).view_as(options)
+    all_q, all_betas, all_logits = network.heads(network.encoder(batch.states))
 
     q, next_q = losses.pick(all_q[here], options), losses.pick(all_q[following], options)
     next_values = losses.state_values(all_q[following], settings.option_epsilon)
     returns = losses.lambda_returns(
-        rollout.tensor("rewards") - settings.delib_cost * (switched & ~terminal),
-        rollout.discounts(settings.gamma),
+        batch.rewards - settings.delib_cost * (switched & ~terminal),
+        settings.gamma * ~terminal,
         torch.where(switched, next_values, next_q),
-        cut=rollout.tensor("ended"),
+        cut=batch.ended,
         lambda_=settings.return_lambda,
     )
 
-    actions = rollout.tensor("actions")
-    log_probs, entropies = losses.categorical_terms(all_logits[here, options], actions)
+    log_probs, entropies = losses.categorical_terms(all_logits[here, options], batch.actions)
     policy_losses, value_losses = losses.actor_critic_losses(log_probs, q, returns)
     next_betas = losses.pick(all_betas[following], options)
     termination_losses = losses.termination_losses(

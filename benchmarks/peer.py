@@ -1,5 +1,6 @@
-"""Prints Stable-Baselines3's steps per second on Pong. Usage: peer.py dqn WARM_UP STEPS
+"""Prints Stable-Baselines3's steps per second on Pong.
 
+Usage: peer.py dqn|a2c WARM_UP STEPS DEVICE
 It runs in a process of its own, so that none of our tuning of the process reaches it.
 """
 
@@ -8,16 +9,17 @@ import time
 
 import ale_py
 import gymnasium
-from stable_baselines3 import DQN
+from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 
-def main(algorithm: str, warm_up: int, steps: int) -> None:
-    gymnasium.register_envs(ale_py)
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    games = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=1, seed=1), 4)
-    model = DQN(
+def build(algorithm: str, device: str) -> A2C | DQN:
+    count = 16 if algorithm == "a2c" else 1
+    games = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=count, seed=1), 4)
+    if algorithm == "a2c":
+        return A2C("CnnPolicy", games, n_steps=5, ent_coef=0.01, device=device, seed=1)
+    return DQN(
         "CnnPolicy",
         games,
         buffer_size=20_000,  # never filled here; it would ask for 56 GB at 1M
@@ -28,9 +30,15 @@ def main(algorithm: str, warm_up: int, steps: int) -> None:
         # It skips the network when it explores. Nearly all of a real run is at this epsilon.
         exploration_initial_eps=0.1,
         exploration_final_eps=0.1,
-        device="cpu",
+        device=device,
         seed=1,
     )
+
+
+def main(algorithm: str, warm_up: int, steps: int, device: str) -> None:
+    gymnasium.register_envs(ale_py)
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    model = build(algorithm, device)
     model.learn(warm_up)
     before, started = model.num_timesteps, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
@@ -38,4 +46,4 @@ def main(algorithm: str, warm_up: int, steps: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

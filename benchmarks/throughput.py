@@ -1,56 +1,19 @@
-"""Steps per second, ours beside Stable-Baselines3's, on the same work.
+"""Steps per second on a CPU, ours beside Stable-Baselines3's, on the same work.
 
 Each measurement is a fresh process, and the contenders take turns so that a change in the
-machine's speed reaches both. Start-up and warm-up are not timed. Run it on an idle machine.
+machine's speed reaches all. Start-up and warm-up are not timed. Run it on an idle machine.
 """
 
 import argparse
-import csv
-import json
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
+import functools
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from measuring import Measurement, machine, ours, peer, save, take_turns
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
-
-import envs  # noqa: E402
-from pixelplay import GameSettings  # noqa: E402
-from pixelplay._compute.machine import allowed_cores, processor_name  # noqa: E402
-
-Measurement = Callable[[], float]
-
-
-def ours(script: str, flags: str, warm_up: int, steps: int, cores: int | None = None) -> float:
-    """The real command's speed over the `steps` that follow `warm_up`, from its own log."""
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, str(ROOT / f"{script}.py"), *flags.split()]
-        command += ["--env", "Pong", "--device", "cpu", "--seed", "1", "--run-dir", scratch]
-        command += ["--steps", str(warm_up + steps), "--log-every", str(warm_up)]
-        if cores:
-            allowed = sorted(os.sched_getaffinity(0))[:cores]
-            command = ["taskset", "-c", ",".join(map(str, allowed)), *command]
-        subprocess.run([*command, "--eval-every", "0"], check=True, stdout=subprocess.DEVNULL)
-        with Path(scratch, "progress.csv").open() as file:
-            first, *_, last = csv.DictReader(file)
-    elapsed = float(last["seconds"]) - float(first["seconds"])
-    return (int(last["step"]) - int(first["step"])) / elapsed
-
-
-def peer(algorithm: str, warm_up: int, steps: int) -> float:
-    command = [sys.executable, str(Path(__file__).with_name("peer.py")), algorithm]
-    output = subprocess.run(
-        [*command, str(warm_up), str(steps)], check=True, stdout=subprocess.PIPE, text=True
-    )
-    return float(output.stdout.split()[-1])
+import envs
+from pixelplay import GameSettings
 
 
 def game_speed(name: str, steps: int) -> float:
@@ -66,19 +29,26 @@ def game_speed(name: str, steps: int) -> float:
 
 def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
     """For each piece of work, its contenders. A ratio is the first over the second."""
-    dqn = 640, round(2400 * scale)
+    dqn, rollouts = (640, round(2400 * scale)), (1600, round(12_000 * scale))
     workers = 4000, round(12_000 * scale)
+    alike = "--network nature --num-envs 16 --rollout 5"
     return {
         "dqn": {
             "ours": lambda: ours("train_dqn", "--learning-starts 400", *dqn),
             "peer": lambda: peer("dqn", *dqn),
+        },
+        "a3c": {
+            "ours": lambda: ours("train_a3c", alike, *rollouts),
+            "peer": lambda: peer("a2c", 400, round(4800 * scale)),
+            "async_dqn": lambda: ours("train_async_dqn", alike, *rollouts),
+            "option_critic": lambda: ours("train_option_critic", alike, *rollouts),
         },
         "workers": {
             "two": lambda: ours("train_a3c", "--preset fast --workers 2", *workers),
             "one": lambda: ours("train_a3c", "--preset fast --workers 1", *workers, cores=1),
         },
         "games": {
-            name: lambda name=name: game_speed(name, round(32_000 * scale))  # type: ignore[misc]
+            name: functools.partial(game_speed, name, round(32_000 * scale))
             for name in ("flappy", "boxes")
         },
     }
@@ -92,26 +62,17 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
 
-    results: dict[str, Any] = {"processor": processor_name(), "cores": allowed_cores()}
-    print(f"{results['processor']}, {results['cores']} cores. Median steps/s (all rounds):")
+    results = machine()
+    print("Median steps/s (all rounds):")
     for work, contenders in comparisons(arguments.scale).items():
         if arguments.only and work not in arguments.only:
             continue
-        rounds: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(arguments.rounds):
-            for name, measure in contenders.items():
-                rounds[name].append(measure())
-        medians = {name: statistics.median(speeds) for name, speeds in rounds.items()}
-        results[work] = medians | {"rounds": rounds}
-        for name, speeds in rounds.items():
-            each = ", ".join(f"{speed:,.0f}" for speed in speeds)
-            print(f"{work:8}{name:12}{medians[name]:9,.0f}  ({each})", flush=True)
+        found = results[work] = take_turns(work, contenders, arguments.rounds)
         if work != "games":
-            first, second = medians.values()
-            results[work]["ratio"] = first / second
-            print(f"{work:8}{'ratio':12}{first / second:9.2f}", flush=True)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+            first, second, *_ = contenders
+            found["ratio"] = found[first] / found[second]
+            print(f"{work:9}{'ratio':14}{found['ratio']:9.2f}", flush=True)
+    save(results, arguments.json)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """What the training scripts stand on. These names are public; the modules behind them are not."""
 
+from pixelplay._compute.device_array import DeviceArray, has_room
 from pixelplay._compute.devices import to_device
+from pixelplay._compute.layers import Conv2d, Linear, recording_outputs
 from pixelplay._compute.machine import require_memory
 from pixelplay._compute.optimizers import Optimizer
-from pixelplay._compute.schedules import crossed, exploration, linear
+from pixelplay._compute.schedules import TargetClock, crossed, exploration, linear
 from pixelplay._errors import RunError, UsageError
 from pixelplay._games.base import (
     Environment,
@@ -17,10 +19,12 @@ from pixelplay._games.base import (
 from pixelplay._launch import launch
 from pixelplay._play.evaluation import Decision
 from pixelplay._run.console import warn
+from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Columns
 from pixelplay._run.metrics import EpisodeValues
-from pixelplay._run.run import Learner, Run
+from pixelplay._run.run import Run
 from pixelplay._settings.common import (
+    ActorCriticSettings,
     GameSettings,
     MemorySettings,
     NetworkSettings,
@@ -36,8 +40,11 @@ from pixelplay._workers.rollout import Rollout
 from pixelplay._workers.worker import Worker
 
 __all__ = [
+    "ActorCriticSettings",
     "Columns",
+    "Conv2d",
     "Decision",
+    "DeviceArray",
     "Environment",
     "Episode",
     "EpisodeValues",
@@ -45,6 +52,7 @@ __all__ = [
     "GameSettings",
     "GameSpec",
     "Learner",
+    "Linear",
     "MemorySettings",
     "NetworkSettings",
     "Observation",
@@ -57,6 +65,7 @@ __all__ = [
     "Run",
     "RunError",
     "Step",
+    "TargetClock",
     "TrainingSettings",
     "UsageError",
     "Worker",
@@ -64,8 +73,10 @@ __all__ = [
     "__version__",
     "crossed",
     "exploration",
+    "has_room",
     "launch",
     "linear",
+    "recording_outputs",
     "require_memory",
     "run_workers",
     "setting",

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from pixelplay._errors import suggestion
 
-_SCRIPTS = ("train_dqn", "train_async_dqn", "train_a3c", "train_option_critic", "test_agent")
+_SCRIPTS = (
+    "train_dqn",
+    "train_async_dqn",
+    "train_a3c",
+    "train_option_critic",
+    "test_agent",
+    "sweep",
+    "report",
+)
 
 
 def main() -> int:

@@ -7,6 +7,9 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 
 
 class UsageError(Exception):
@@ -25,12 +28,25 @@ class Interrupted(Exception):
         self.signal_number = signal_number
 
 
+class NothingToDo(Exception):
+    """Ends a command early and well, as --dry-run does."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known spelling, or nothing if none is near."""
     by_lower_case = {name.lower(): name for name in known}
     word = re.sub(r"learning[-_]?rate", "lr", word.lower())
     nearest = difflib.get_close_matches(word, by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def writable_file(name: str) -> Path:
+    """Checked at the start, so that long work does not end with nowhere to write."""
+    path = Path(name).expanduser()
+    nearest = next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        raise UsageError(f"cannot write the file {path}. Name a file in a folder you can write to.")
+    return path
 
 
 @contextlib.contextmanager
@@ -49,7 +65,8 @@ def native_stderr_hidden() -> Iterator[None]:
 def exit_status(command: Callable[[], None]) -> int:
     """Run a command. Only an error we did not foresee keeps its traceback."""
     try:
-        command()
+        with contextlib.suppress(NothingToDo):
+            command()
     except (UsageError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

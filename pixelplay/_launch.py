@@ -6,19 +6,20 @@ from typing import Any
 
 import torch
 
-from pixelplay._compute.devices import tune_process
+from pixelplay._compute import ranks
+from pixelplay._compute.devices import MOST_USEFUL_THREADS, tune_process
+from pixelplay._compute.machine import own_cores
 from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
 from pixelplay._games.base import GameInfo
 from pixelplay._run import folder
-from pixelplay._run.console import say, warn
+from pixelplay._run.console import copying_console, say, warn
 from pixelplay._run.run import Run
-from pixelplay._settings.common import GameSettings, TrainingSettings
-from pixelplay._settings.fields import declared
+from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
+from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import as_yaml
-from pixelplay._settings.flags import Parser
 from pixelplay._settings.layers import Training, idle_flags, read_config_files, resolve
-from pixelplay._settings.presets import preset_names
+from pixelplay._settings.training_flags import given_flags
 
 # The training flags that mean something to --test, and their names in test_agent.py.
 _TEST_FLAGS = {name: name for name in (*declared(GameSettings), "seed", "device", "threads")} | {
@@ -41,7 +42,7 @@ def launch(
     """Train, print the settings or show the agent, as `argv` asks. Returns the exit status."""
 
     def command() -> None:
-        flags = _parser(script, settings_class, description or "").given(argv)
+        flags = given_flags(script, settings_class, description or "", argv)
         print_config = flags.pop("print_config", False)
         asked = read_config_files(settings_class, flags.pop("config", []), flags)
         if asked.get("test") and not print_config:
@@ -51,6 +52,11 @@ def launch(
         if print_config:
             print(as_yaml(settings), end="")
             return
+        with ranks.connected(), copying_console(settings.log_file):
+            _agree_with_other_ranks(settings, asked)
+            start(settings, flags)
+
+    def start(settings: Training, flags: dict[str, Any]) -> None:
         run = Run(script, settings)
         if run.already_finished:
             budget = "--steps" if run.step >= settings.steps else "--episodes"
@@ -59,26 +65,12 @@ def launch(
         _check_learning_rate(settings, run.step)
         for warning in idle_flags(settings, flags):
             warn(warning)
-        tune_process(settings.threads)
+        spare_cores = max(1, own_cores() - (settings.game_processes or 0))
+        tune_process(settings.threads or min(spare_cores, MOST_USEFUL_THREADS))
         torch.manual_seed(settings.seed)
         train(settings, run)
 
     return exit_status(command)
-
-
-def _parser(script: str, settings_class: type, description: str) -> Parser:
-    presets = ", ".join(preset_names(script))
-    parser = Parser(script, settings_class, f"{description.splitlines()[0]} Presets: {presets}.")
-    group = parser.groups["The run"]
-    group.add_argument(
-        "--config",
-        action="extend",
-        nargs="+",
-        metavar="FILE",
-        help="YAML settings files; later ones win, and flags win over all",
-    )
-    group.add_argument("--print-config", action="store_true", help="print the settings and stop")
-    return parser
 
 
 def _test_values(asked: dict[str, Any]) -> dict[str, Any]:
@@ -91,6 +83,28 @@ def _test_values(asked: dict[str, Any]) -> dict[str, Any]:
         warn(f"--test does not train, so these do nothing: {', '.join(sorted(unused))}.")
     values = {_TEST_FLAGS[name]: value for name, value in asked.items() if name in _TEST_FLAGS}
     return values | {"run": run, "watch": True}
+
+
+def _agree_with_other_ranks(settings: TrainingSettings, asked: dict[str, Any]) -> None:
+    if ranks.count() == 1:
+        return
+    if isinstance(settings, WorkerSettings):
+        if asked.get("workers", 1) != 1 or asked.get("parallel") == "processes":
+            raise UsageError(
+                "under torchrun each rank is one worker. Leave out --workers and --parallel, "
+                "and give torchrun --nproc-per-node."
+            )
+        settings.workers, settings.parallel = 1, "auto"
+    first_seed = ranks.gather(settings.seed)[0]
+    if "seed" not in asked:
+        settings.seed = first_seed
+    first, *others = ranks.gather(recorded(settings) | {"resume": settings.resume is not None})
+    for rank, values in enumerate(others, start=1):
+        for name in (name for name in first if first[name] != values.get(name)):
+            raise UsageError(
+                f"rank 0 has {name} {first[name]} and rank {rank} has {values.get(name)}. "
+                "Give every machine the same command, and a run folder that they all share."
+            )
 
 
 def _check_learning_rate(settings: TrainingSettings, step: int) -> None:

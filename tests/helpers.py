@@ -15,6 +15,7 @@ import torch
 import yaml
 
 import envs
+import train_a3c
 from pixelplay import GameSettings
 from pixelplay._run.checkpoints import read_weights
 
@@ -121,6 +122,11 @@ def scores(tmp_path, *parts):
     """The --json report of test_agent.py."""
     succeed("test_agent", *parts, "--json", tmp_path / "scores.json")
     return json.loads((tmp_path / "scores.json").read_text())
+
+
+def a3c_loss(network, rollout, settings):
+    batch = train_a3c._with_returns(rollout, network, settings, step=0)
+    return train_a3c._a3c_loss(network, batch, settings)[0]
 
 
 def make_games(name, count=1, seed=1, **settings):

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from helpers import a3c_loss
 from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
@@ -108,7 +109,7 @@ def test_a3c(lambda_):
     peer.rollout_buffer.compute_returns_and_advantage(last_values, starts)
     peer.train()
 
-    loss, _ = train_a3c.a3c_loss(network, rollout, train_a3c.Settings(return_lambda=lambda_), 0)
+    loss = a3c_loss(network, rollout, train_a3c.Settings(return_lambda=lambda_))
     loss = loss / length  # they average over time, and we sum
     loss.backward()
     logged = peer.logger.name_to_value

@@ -4,6 +4,7 @@ import torch
 
 import models
 from pixelplay import GameSpec, Observation, to_device
+from pixelplay._compute import kernels
 
 
 def build(spec, **architecture):
@@ -23,6 +24,7 @@ def random_observations(spec, count):
         ("nips", (84, 84), 2592, 256),
         ("small", (42, 42), 2592, 256),
         ("kung-fu", (40, 100), 128, 256),
+        ("residual", (84, 84), 3872, 256),
     ],
 )
 def test_encoder_sizes(network, screen, flat, width):
@@ -60,7 +62,8 @@ def test_calibrated_input_is_centred_decorrelated_and_a_fifth_wide():
 
 
 @pytest.mark.parametrize("channels", [1, 4, 12, 96])
-def test_pixels_reach_the_device_as_bytes_and_channels_last(channels):
+def test_pixels_reach_the_device_as_bytes_and_channels_last(channels, monkeypatch):
+    monkeypatch.setattr(kernels, "library", lambda: None)
     stack = random_observations(GameSpec((channels, 5, 7), 1, 0, 2), 3).stack
     tensor = to_device(stack, torch.device("cpu"))
     assert tensor.is_contiguous(memory_format=torch.channels_last)

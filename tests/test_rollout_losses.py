@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from helpers import a3c_loss
 from pytest import approx  # noqa: PT013
 
 import models
@@ -94,7 +95,7 @@ def test_each_environment_draws_its_final_epsilon():
 def test_figar_shares_one_advantage_and_discounts_by_the_repeats_length():
     network = tabular("actor-critic", {"value_head": [[1, 2, 16, 90]]}, repeats=(1, 3))
     settings = train_a3c.Settings(gamma=0.5, repeats=(1, 3), discount_by_repeat=True)
-    loss, _ = train_a3c.a3c_loss(network, two_steps(network, "time", repeats=[1, 3]), settings, 0)
+    loss = a3c_loss(network, two_steps(network, "time", repeats=[1, 3]), settings)
     loss.backward()
     # G_1 = 2 + 16 / 8 and G_0 = 1 + G_1 / 2, so both advantages are 2.
     assert loss.item() == approx(2 * (2 * math.log(4) + 2 - 0.01 * math.log(4)))
@@ -108,7 +109,7 @@ def test_the_repeat_head_may_be_kept_from_training_the_encoder(reaches):
     tables = {"n_head": [[1.0] * 4]}
     network = tabular("actor-critic", tables, binomial_repeats=True, repeat_gradient=reaches)
     settings = train_a3c.Settings(binomial_repeats=True)
-    train_a3c.a3c_loss(network, two_steps(network, repeats=[1, 1]), settings, 0)[0].backward()
+    a3c_loss(network, two_steps(network, repeats=[1, 1]), settings).backward()
     assert network.n_head.weight.grad.any()
     assert network.encoder.dense[0].weight.grad.any() == reaches
 
@@ -160,9 +161,8 @@ def test_option_critic(end, switches, returns):
         gamma=0.5, num_options=2, option_epsilon=0.5, delib_cost=0.5, margin_cost=0.25
     )
     rollout = two_steps(network, end, options=[0, 0])
-    loss, _ = train_option_critic.option_critic_loss(
-        network, rollout, np.array(switches)[:, None], settings
-    )
+    batch = train_option_critic._batch(rollout, np.array(switches)[:, None])
+    loss, _ = train_option_critic._option_critic_loss(network, batch, settings)
     (loss / 2.5).backward()  # 5 times the mean of two steps
     advantages = np.array(returns) - [1, 2]
     regrets = np.array([2 - 5 + 0.75, 0 if end == "death" else 4 - 10 + 0.75])

@@ -91,5 +91,26 @@ class Recall(gymnasium.Env):
         return screen, float(over and action == self.cue), over, False, {}
 
 
+class Match(gymnasium.Env):
+    """Ten cues, one after another; naming the one shown scores 1."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, 1, (2,), np.float32)
+
+    def _show(self):
+        self.cue = int(self.np_random.integers(2))
+        return np.eye(2, dtype=np.float32)[self.cue]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._show(), {}
+
+    def step(self, action):
+        self.time += 1
+        reward = float(action == self.cue)
+        return self._show(), reward, self.time == 10, False, {}
+
+
 def not_a_game():
     return 42

@@ -9,17 +9,20 @@ import cv2
 import numpy as np
 import torch
 
-from pixelplay._compute.machine import allowed_cores
+from pixelplay._compute import kernels, ranks
+from pixelplay._compute.machine import own_cores
 from pixelplay._errors import UsageError
 
-_MOST_USEFUL_THREADS = 8  # batches this small gain nothing from more
+MOST_USEFUL_THREADS = 8  # batches this small gain nothing from more
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def choose_device(name: str) -> torch.device:
     name = name.lower()
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and ranks.count() > 1:
+        name = f"cuda:{ranks.local_index()}"
     match = re.fullmatch(r"cpu|mps|cuda(?::(\d+))?", name)
     if match is None:
         raise UsageError(f"--device must be auto, cpu, cuda, cuda:N or mps, not {name!r}.")
@@ -28,6 +31,8 @@ def choose_device(name: str) -> torch.device:
         raise UsageError(f"--device {name}: PyTorch sees {found} CUDA devices. Use --device auto.")
     if name == "mps" and not torch.backends.mps.is_available():
         raise UsageError("--device mps: PyTorch sees no Apple GPU. Use --device auto.")
+    if match[1]:
+        torch.cuda.set_device(int(match[1]))  # streams, graphs and NCCL use the current one
     return torch.device(name)
 
 
@@ -35,7 +40,8 @@ def tune_process(threads: int | None) -> None:
     """Call this before any arithmetic: threads inherit the denormal setting when they start."""
     # The optimiser's averages for dead units decay into denormals, which are very slow.
     torch.set_flush_denormal(True)
-    torch.set_num_threads(threads or min(allowed_cores(), _MOST_USEFUL_THREADS))
+    kernels.library()  # so that a bad setting of its switch is refused before a folder is made
+    torch.set_num_threads(threads or min(own_cores(), MOST_USEFUL_THREADS))
     torch.backends.cudnn.benchmark = True
     cv2.setNumThreads(0)
     if sys.platform == "linux":
@@ -46,13 +52,16 @@ def tune_process(threads: int | None) -> None:
             libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """A tensor of the same type and shape. Pixels [B, C, H, W] come out channels-last."""
-    if array.ndim != 4:
+def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A tensor of the same type and shape. Pixels [B, C, H, W] are laid out for convolving."""
+    if isinstance(array, torch.Tensor):
+        return array.to(device)
+    if device.type == "cuda":
+        # From pinned memory the copy is queued, and the host need not wait for the GPU.
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+    if device.type != "cpu" or array.ndim != 4 or array.shape[1] == 1 or kernels.library():
         return torch.from_numpy(array).to(device)
-    if device.type != "cpu" or array.shape[1] == 1:
-        return torch.from_numpy(array).to(device).contiguous(memory_format=torch.channels_last)
-    # OpenCV interleaves planes over ten times faster than PyTorch does on a CPU.
+    # PyTorch's kernels want channels last, and OpenCV interleaves over ten times faster than it.
     batch, channels, height, width = array.shape
     planes = array.reshape(batch, channels, height * width)
     merged = cv2.merge([planes[:, channel] for channel in range(channels)])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from pixelplay._compute import ranks
 from pixelplay._errors import UsageError
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -40,6 +41,11 @@ def allowed_cores() -> int:
     return min([cores or 1, *quotas])
 
 
+def own_cores() -> int:
+    """This rank's share of them, where torchrun has started several on the machine."""
+    return max(1, allowed_cores() // ranks.local_count())
+
+
 def memory_limit() -> int:
     limits = [*_cgroup_values("memory.max"), *_cgroup_values("memory.limit_in_bytes", "memory")]
     return min([psutil.virtual_memory().total, *(int(n) for (n,) in limits if n.isdigit())])
@@ -47,7 +53,7 @@ def memory_limit() -> int:
 
 def require_memory(needed_bytes: int, cause: str) -> None:
     """Refuse now what would otherwise be killed hours later, as its pages fill."""
-    needed, limit = needed_bytes + _PROGRAM_BYTES, memory_limit()
+    needed, limit = (needed_bytes + _PROGRAM_BYTES) * ranks.local_count(), memory_limit()
     if needed > limit:
         raise UsageError(
             f"{cause} needs {needed / 1e9:,.1f} GB of memory, and the limit of this machine or "

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pixelplay._compute import kernels, ranks
 from pixelplay._settings.common import OptimizerSettings
 
 
@@ -13,8 +14,8 @@ class RMSProp(torch.optim.Optimizer):
     """weights -= lr * gradient / sqrt(v + eps), where v is a running mean square or variance.
 
     The published constants assume eps under the root; torch.optim.RMSprop has it outside.
-    With no fused kernel for it, the cost is in passes over memory. So the state is v + eps
-    itself, and the variance is updated directly, which also keeps it from rounding below zero.
+    The cost is in passes over memory, so the state is v + eps itself, and the variance is
+    updated directly, which also keeps it from rounding below zero.
     """
 
     def __init__(self, parameters: list[Tensor], settings: OptimizerSettings, eps: float) -> None:
@@ -28,35 +29,47 @@ class RMSProp(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        settings = group["settings"]
+        settings, lr = group["settings"], group["lr"]
         decay, rate = settings.rmsprop_decay, 1 - settings.rmsprop_decay
-        floor = group["params"][0].new_tensor(rate * group["eps"])
+        floor = rate * group["eps"]
         for weights in group["params"]:
             gradient, state = weights.grad, self.state[weights]
-            radicand = state["radicand"]
+            radicand, mean = state["radicand"], state["mean"] if settings.rmsprop_centered else None
             if settings.weight_decay:
                 gradient.add_(weights, alpha=settings.weight_decay)
-            torch.add(floor, radicand, alpha=decay, out=radicand)
+            if weights.is_cpu and weights.dtype == torch.float32 and (fast := kernels.library()):
+                if gradient.stride() != weights.stride():
+                    gradient = _laid_out_as(weights, gradient)
+                addresses = [t if t is None else t.data_ptr() for t in (gradient, radicand, mean)]
+                size, threads = weights.numel(), torch.get_num_threads()
+                fast.rmsprop(size, weights.data_ptr(), *addresses, lr, decay, rate, floor, threads)
+                continue
+            torch.add(weights.new_full((), floor), radicand, alpha=decay, out=radicand)
             scratch = None
-            if settings.rmsprop_centered:
-                scratch = gradient - state["mean"]
-                state["mean"].add_(scratch, alpha=rate)
+            if mean is not None:
+                scratch = gradient - mean
+                mean.add_(scratch, alpha=rate)
                 radicand.addcmul_(scratch, scratch, value=decay * rate)
             else:
                 radicand.addcmul_(gradient, gradient, value=rate)
-            weights.addcdiv_(gradient, torch.sqrt(radicand, out=scratch), value=-group["lr"])
+            divisor = torch.sqrt(radicand, out=scratch)
+            if isinstance(lr, Tensor):
+                weights.addcdiv_(gradient * lr, divisor, value=-1)
+            else:
+                weights.addcdiv_(gradient, divisor, value=-lr)
 
 
 def _update_rule(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
     name = settings.optimizer
     eps = settings.optimizer_eps or 0.0
     common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    capturable = parameters[0].is_cuda  # keeps the step count on the GPU, for CUDA graphs
     if name == "rmsprop":
         return RMSProp(parameters, settings, eps)
     if name == "adam":
-        return torch.optim.Adam(parameters, eps=eps, fused=True, **common)
+        return torch.optim.Adam(parameters, eps=eps, fused=True, capturable=capturable, **common)
     if name == "radam":
-        return torch.optim.RAdam(parameters, eps=eps, foreach=True, **common)
+        return torch.optim.RAdam(parameters, eps=eps, foreach=True, capturable=capturable, **common)
     if name == "adagrad":
         common["initial_accumulator_value"] = eps  # which puts it under the root
         return torch.optim.Adagrad(parameters, eps=0, fused=parameters[0].is_cpu, **common)
@@ -83,25 +96,41 @@ def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
 
 
 class Optimizer:
-    """The optimiser that the settings name, with their gradient clipping."""
+    """The optimiser that the settings name, with their gradient clipping.
+
+    Under torchrun it steps along the mean of every rank's gradient.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], settings: OptimizerSettings) -> None:
         self._parameters = list(parameters)
         self._settings = settings
         self._rule = _update_rule(self._parameters, settings)
 
-    def minimize(self, loss: Tensor, lr: float) -> None:
+    def minimize(self, loss: Tensor, lr: float | Tensor) -> None:
         self.apply(torch.autograd.grad(loss, self._parameters, materialize_grads=True), lr)
 
-    def apply(self, gradients: Sequence[Tensor], lr: float) -> None:
+    def apply(self, gradients: Sequence[Tensor], lr: float | Tensor) -> None:
         """Take a step along one gradient for each parameter."""
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             same_layout = gradient.stride() == parameter.stride()
             parameter.grad = gradient if same_layout else _laid_out_as(parameter, gradient)
+        if ranks.count() > 1:
+            self._average_over_ranks()
         if self._settings.clip:
             clip_gradients(self._parameters, self._settings.clip, self._settings.clip_type)
         self._rule.param_groups[0]["lr"] = lr
         self._rule.step()
+
+    def _average_over_ranks(self) -> None:
+        # In memory's order, which is the same on every rank and needs no transposing.
+        flat = [p.grad.as_strided([p.numel()], [1]) for p in self._parameters if p.grad is not None]
+        mean = ranks.average(torch.cat(flat))
+        torch._foreach_copy_(flat, mean.split([len(part) for part in flat]))
+
+    def tensors(self) -> list[Tensor]:
+        """Everything that a step changes."""
+        statistics = [tensor for entry in self._rule.state.values() for tensor in entry.values()]
+        return [*self._parameters, *statistics]
 
     def share_memory(self) -> None:
         """Move the statistics to shared memory, for worker processes to update."""

@@ -36,3 +36,19 @@ def exploration(
     if settings.epsilon_episodes:
         return shape(*ends, episodes, settings.epsilon_episodes)
     return shape(*ends, step, settings.epsilon_steps)
+
+
+class TargetClock:
+    """Says when the target network is due a copy, by steps or by episodes."""
+
+    def __init__(self, settings: QLearningSettings, step: int, episodes: int) -> None:
+        self._settings, self._step, self._episodes = settings, step, episodes
+
+    def is_due(self, step: int, episodes: int) -> bool:
+        """Whether a copy has fallen due since the last call."""
+        if self._settings.target_every_episodes:
+            due = crossed(self._episodes, episodes, self._settings.target_every_episodes)
+        else:
+            due = crossed(self._step, step, max(1, self._settings.target_every))
+        self._step, self._episodes = step, episodes
+        return due

@@ -108,6 +108,9 @@ class Environment(ABC):
         if self.viewer:
             self.viewer(self.picture())
 
+    def action_name(self, action: int) -> str:
+        return f"action {action}"
+
     @abstractmethod
     def reset(self) -> None:
         """Start a new episode."""

@@ -16,6 +16,9 @@ class BuiltInEnvironment(Environment):
         self._game = game
         game.np_random = np.random.default_rng(seed)
 
+    def action_name(self, action: int) -> str:
+        return self._game.action_names[action]
+
     def reset(self) -> None:
         self._game.begin()
         self.score, self.frames = 0.0, 0

@@ -1,6 +1,6 @@
 """Playing whole episodes with a policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ class Decision(NamedTuple):
     repeats: np.ndarray | None = None  # [B] frames to hold each action, if the policy picks that
     options: np.ndarray | None = None  # [B] the option that acts, for option-critic
     switched: np.ndarray | None = None  # [B] the option before it has just ended
+    layer_outputs: Sequence[Any] = ()  # of the encoder, for a backward pass to start from
 
 
 class Policy(Protocol):

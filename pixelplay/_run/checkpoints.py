@@ -4,6 +4,7 @@ step-N/                the last two, whole: weights, the rest of the state, and 
 replay/                the chunks that those manifests name
 best.safetensors       weights of the best evaluation
 kept-N.safetensors     weights kept for good
+rank-N/                under torchrun, another rank's own step-N/ and replay/
 """
 
 import json
@@ -53,8 +54,8 @@ def _read_part(path: Path, part: str) -> State:
 
 
 class Checkpoints:
-    def __init__(self, run_dir: Path, replay: SlotLog | None = None) -> None:
-        self._root = run_dir / folder.CHECKPOINTS
+    def __init__(self, run_dir: Path, replay: SlotLog | None = None, rank: int = 0) -> None:
+        self._root = run_dir / folder.CHECKPOINTS / (f"rank-{rank}" if rank else "")
         self._replay = replay
         self._chunks = ReplayChunks(self._root / "replay", replay) if replay else None
         self._newest: Path | None = None  # the newest that is known to be whole
@@ -97,9 +98,12 @@ class Checkpoints:
             if path.name not in needed:
                 path.unlink()
 
-    def load(self, warn: Callable[[str], None]) -> tuple[State, State] | None:
+    def load(
+        self, warn: Callable[[str], None], up_to: int | None = None
+    ) -> tuple[State, State] | None:
         """The weights and state of the newest whole checkpoint; its replay is loaded in place."""
-        paths = list(_whole(self._root).values())
+        whole = _whole(self._root).items()
+        paths = [path for step, path in whole if up_to is None or step <= up_to]
         without_replay = None
         for path in paths:
             try:

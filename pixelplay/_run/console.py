@@ -1,23 +1,61 @@
 """What a run prints: a progress bar on a terminal, plain lines anywhere else."""
 
+import contextlib
 import sys
 import time
 from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
 
 from tqdm import tqdm
 
+from pixelplay._compute import ranks
+from pixelplay._errors import RunError, writable_file
 from pixelplay._settings.common import GameSettings
 
 _RECENT_EPISODES = 20
+_copies: list[Path] = []
 
 
 def say(message: str) -> None:
-    tqdm.write(message, sys.stdout)
-    sys.stdout.flush()
+    if not ranks.index():
+        _write(message, sys.stdout)
 
 
 def warn(message: str) -> None:
-    tqdm.write(f"warning: {message}", sys.stderr)
+    source = f" from rank {ranks.index()}" if ranks.index() else ""
+    _write(f"warning{source}: {message}", sys.stderr)
+
+
+def _write(message: str, stream: TextIO) -> None:
+    tqdm.write(message, stream)
+    stream.flush()
+    _copy(message)
+
+
+def _copy(message: str) -> None:
+    for path in _copies:
+        with contextlib.suppress(OSError):  # the CSV files are the record, and they will complain
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a", encoding="utf-8", errors="replace") as file:
+                print(message, file=file)
+
+
+@contextlib.contextmanager
+def copying_console(name: str | None) -> Iterator[None]:
+    """Append every message to this file too. It is made with the first one."""
+    if name is None:
+        yield
+        return
+    _copies.append(writable_file(name))
+    try:
+        yield
+    except RunError as error:
+        _copy(f"error: {error}")
+        raise
+    finally:
+        _copies.pop()
 
 
 def plural(count: int, noun: str) -> str:
@@ -75,13 +113,12 @@ class Progress:
             self._bar.update(min(step, self._total) - self._bar.n)
 
     def report(self, step: int, steps_per_second: float) -> None:
-        if self._bar is None:
-            pace = (time.monotonic() - self._started) / max(1, step - self._first_step)
-            eta = tqdm.format_interval(max(0, self._total - step) * pace)
-            say(
-                f"step {step:,} of {self._total:,}, {steps_per_second:,.0f} steps/s, "
-                f"ETA {eta}, {self._recent_score()}"
-            )
+        pace = (time.monotonic() - self._started) / max(1, step - self._first_step)
+        eta = tqdm.format_interval(max(0, self._total - step) * pace)
+        (say if self._bar is None else _copy)(
+            f"step {step:,} of {self._total:,}, {steps_per_second:,.0f} steps/s, "
+            f"ETA {eta}, {self._recent_score()}"
+        )
 
     def close(self) -> None:
         if self._bar is not None:

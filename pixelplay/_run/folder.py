@@ -16,7 +16,7 @@ from typing import Any
 import filelock
 import torch
 
-from pixelplay._compute import machine
+from pixelplay._compute import machine, ranks
 from pixelplay._errors import UsageError
 from pixelplay._version import __version__
 
@@ -130,6 +130,18 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def is_locked(path: Path) -> bool:
+    if not (path / _LOCK).exists():
+        return False
+    try:
+        with locked(path):
+            return False
+    except UsageError:
+        return True
+    except OSError:
+        return False  # the run itself will say what is wrong with its folder
+
+
 def provenance(device: torch.device) -> dict[str, Any]:
     """When, with what and on what a launch ran."""
     versions = {"pixelplay": __version__, "python": platform.python_version()}
@@ -144,6 +156,7 @@ def provenance(device: torch.device) -> dict[str, Any]:
             "processor": machine.processor_name(),
             "cores": machine.allowed_cores(),
             "memory_gb": round(machine.memory_limit() / 1e9, 1),
+            "ranks": ranks.count(),
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         },
     }

@@ -39,7 +39,12 @@ def read_rows(path: Path) -> Iterator[Row]:
         return
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as comma-separated UTF-8.") from None
-    if lines and not lines[-1].endswith("\n"):
+    # A spreadsheet may leave out the last line end, but not any of the commas.
+    if (
+        lines
+        and not lines[-1].endswith(("\n", "\r"))
+        and lines[-1].count(",") < lines[0].count(",")
+    ):
         lines.pop()
     reader = csv.DictReader(lines)
     for row in reader:

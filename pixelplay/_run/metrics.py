@@ -1,5 +1,6 @@
 """Averages over a logging window, and the watch for divergence."""
 
+import operator
 from collections import defaultdict
 from typing import Any
 
@@ -9,7 +10,8 @@ import torch
 from pixelplay._errors import RunError
 from pixelplay._games.base import Episode
 
-_READ_EVERY = 50  # updates; reading a GPU's number waits for all its queued work
+# Updates between looks at the loss. Reading a GPU's number waits for all its queued work.
+_READ_EVERY_ON_CPU, _READ_EVERY_ON_GPU = 50, 5000
 # A saturated network can stay finite, but no loss that is still learning comes near this.
 _HOPELESS_LOSS = 1e12
 
@@ -21,7 +23,7 @@ class DivergedError(RunError):
 class Metrics:
     def __init__(self) -> None:
         self._unread: dict[str, list[Any]] = defaultdict(list)
-        self._unread_weights: dict[str, int] = defaultdict(int)
+        self._unread_weights: dict[str, list[int]] = defaultdict(list)
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
         self._episodes: list[Episode] = []
@@ -29,10 +31,12 @@ class Metrics:
     def add(self, weight: int = 1, /, **values: torch.Tensor | float) -> None:
         """Record one update's scalars. The one named `loss` is watched for divergence."""
         for name, value in values.items():
-            self._unread_weights[name] += weight
-            value = value * weight
+            self._unread_weights[name].append(weight)
             self._unread[name].append(value.detach() if isinstance(value, torch.Tensor) else value)
-        if len(self._unread.get("loss", ())) >= _READ_EVERY:
+        on_cpu = getattr(values.get("loss"), "is_cpu", True)
+        if len(self._unread.get("loss", ())) >= (
+            _READ_EVERY_ON_CPU if on_cpu else _READ_EVERY_ON_GPU
+        ):
             self.check()
 
     def add_episode(self, episode: Episode) -> None:
@@ -41,7 +45,10 @@ class Metrics:
     def check(self) -> None:
         unread, self._unread = self._unread, defaultdict(list)
         for name, values in unread.items():
-            total, weight = float(sum(values)), self._unread_weights.pop(name)
+            weights = self._unread_weights.pop(name)
+            if isinstance(values[0], torch.Tensor):
+                values = torch.stack(values).tolist()
+            total, weight = sum(map(operator.mul, values, weights)), sum(weights)
             if name == "loss" and not abs(total) < _HOPELESS_LOSS * weight:
                 raise DivergedError(f"the loss is non-finite or huge ({total / weight:.3g})")
             self._sums[name] += total

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import torch
 
+from pixelplay._compute import ranks
 from pixelplay._compute.machine import allowed_cores
 from pixelplay._errors import UsageError
 from pixelplay._settings.fields import Resolution, setting
@@ -68,7 +69,7 @@ class NetworkSettings:
     """The network."""
 
     network: str = setting("nature", "the encoder; vectors take mlp", fixed=True,
-                           choices=("nature", "nips", "small", "kung-fu", "mlp"))
+                           choices=("nature", "nips", "small", "kung-fu", "residual", "mlp"))
     hidden_size: int | None = setting(None, "width of the dense layers", at_least=1,
                                       at_most=16_384, fixed=True,
                                       shown_default="the encoder's own")
@@ -130,6 +131,12 @@ class RunSettings:
     threads: int | None = setting(None, "threads for the network's arithmetic", at_least=1,
                                   at_most=1024, launch=True,
                                   shown_default="the cores allowed, at most 8")
+    game_processes: int | None = setting(
+        None, "helper processes that play each worker's environments while it computes",
+        at_least=0, at_most=1024, launch=True,
+        shown_default="on a GPU, the spare cores, except for Doom; else 0")
+    cuda_graphs: bool = setting(True, "with one worker on a GPU, replay acting and updating as "
+                                "CUDA graphs")
     num_envs: int = setting(1, "environments played at once, per worker", at_least=1,
                             at_most=4096, fixed=True)
     gamma: float = setting(0.99, "discount per step", at_least=0, at_most=1)
@@ -142,6 +149,8 @@ class RunSettings:
     checkpoint: str | None = setting(
         None, "with --resume: the weights to --test, or to start a new --run-dir from",
         launch=True, metavar="latest|best|STEP")
+    dry_run: bool = setting(False, "check the settings, the game and the memory needed, and stop",
+                            launch=True)
     test: bool = setting(False, "with --resume: watch that run's agent in a window", launch=True)
 
 
@@ -149,9 +158,14 @@ class RunSettings:
 class LogSettings:
     """Logs, checkpoints and evaluation."""
 
-    log_every: int = setting(10_000, "steps between rows of progress.csv", at_least=1)
+    log_every: int = setting(10_000, "steps between rows of progress.csv", at_least=1,
+                             replaces="log_every_episodes")
+    log_every_episodes: int | None = setting(None, "count that in episodes instead", at_least=1)
+    log_file: str | None = setting(None, "also append what the run prints to this file",
+                                   launch=True, metavar="FILE")
     save_every: int = setting(250_000, "steps between checkpoints; 0 saves only on stopping",
-                              at_least=0)
+                              at_least=0, replaces="save_every_episodes")
+    save_every_episodes: int | None = setting(None, "count that in episodes instead", at_least=1)
     keep_every: int = setting(0, "steps between weights that are kept for good; 0 is never",
                               at_least=0)
     eval_every: int = setting(250_000, "steps between evaluations, with one more at the end; "
@@ -162,6 +176,11 @@ class LogSettings:
 @dataclass(kw_only=True)
 class TrainingSettings(LogSettings, OptimizerSettings, NetworkSettings, GameSettings, RunSettings):
     """What every training script has."""
+
+    @property
+    def on_cpu(self) -> bool:
+        device = self.device.lower()
+        return device == "cpu" or (device == "auto" and not torch.cuda.is_available())
 
 
 @dataclass(kw_only=True)
@@ -206,7 +225,8 @@ class WorkerSettings(TrainingSettings):
 
     workers: int | None = setting(None, "learners that share the network; 1 repeats exactly from "
                                   "a seed", at_least=1, at_most=256,
-                                  shown_default="the cores allowed, at most 16; 1 on a GPU")
+                                  shown_default="the cores allowed, at most 16; 1 on a GPU or "
+                                  "under torchrun")
     parallel: str = setting("auto", "lock-free processes, or threads with ordered updates; auto "
                             "takes processes for several workers on a CPU",
                             choices=("auto", "processes", "threads"))
@@ -223,17 +243,36 @@ class WorkerSettings(TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        on_cpu = self.device.lower() == "cpu" or (
-            self.device.lower() == "auto" and not torch.cuda.is_available())
-        self.workers = self.workers or (min(allowed_cores(), 16) if on_cpu else 1)
+        alone = not self.on_cpu or ranks.count() > 1
+        self.workers = self.workers or (1 if alone else min(allowed_cores(), 16))
         self.num_envs = self.num_envs or max(1, 16 // self.workers)
-        if self.parallel == "processes" and not on_cpu:
+        if self.parallel == "processes" and not self.on_cpu:
             raise UsageError("--parallel processes is for a CPU. Use threads, or --device cpu.")
+
+    @property
+    def all_workers(self) -> int:
+        """Over all ranks."""
+        return (self.workers or 1) * ranks.count()
 
     def uses_processes(self, device: torch.device) -> bool:
         if self.parallel == "auto":
             return device.type == "cpu" and self.workers != 1
         return self.parallel == "processes"
+
+
+@dataclass(kw_only=True)
+class ActorCriticSettings(WorkerSettings):
+    """Actor-critic."""
+
+    critic_coef: float = setting(1.0, "weight of the value loss, (G - V)^2 / 2", at_least=0)
+    entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    center_policy_gradient: bool = setting(False, "the policy's weights learn only from how a "
+                                           "state differs from the rest of its batch")
+
+    lr: float = 7e-4
+    lr_end_fraction: float = 0.0
+    clip: float = 40.0
+    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
 
 
 @dataclass(kw_only=True)

@@ -100,7 +100,7 @@ class Declared:
 
     def _parse_one(self, text: str, kind: type) -> Any:
         if kind is bool:
-            return _parse_switch(text)
+            return parse_switch(text)
         if kind is Resolution:
             return _parse_resolution(text)
         if kind is str:
@@ -150,7 +150,7 @@ def parse_number(text: str, whole: bool) -> int | float:
     return int(number)
 
 
-def _parse_switch(text: str) -> bool:
+def parse_switch(text: str) -> bool:
     word = text.strip().lower()
     if word not in _TRUE + _FALSE:
         raise ValueError(f"must be true or false, not {text!r}.")

@@ -112,7 +112,10 @@ def resolve(
         _check_resumable(settings_class, saved, asked, source, game)
 
     preset = chosen.get("preset") and canonical_preset(script, chosen["preset"])
-    recipe = read_preset(script, preset, settings_class, game.family) if preset else {}
+    # A saved run is whole. What a preset has gained since it was made must not reach it.
+    recipe = {}
+    if preset and (source is None or asked.get("checkpoint")):
+        recipe = read_preset(script, preset, settings_class, game.family)
     launch = {"resume": source and str(source), "run_dir": target}
     settings = instantiate(settings_class, game, [recipe, saved, asked, launch])
     if settings.seed is None:

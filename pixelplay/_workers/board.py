@@ -28,9 +28,9 @@ class Board:
     def total(self, counter: int) -> int:
         return int(self._array[:-1, counter].sum())
 
-    def set_limits(self, steps: int, episodes: int | None = None) -> None:
+    def set_limits(self, steps: int, episodes: int = 0) -> None:
         """Workers park after the rollout in which either total is reached."""
-        self._array[-1, :2] = steps, episodes or np.iinfo(np.int64).max
+        self._array[-1, :2] = steps, episodes
 
     @property
     def open(self) -> bool:
@@ -50,7 +50,3 @@ class Parked(NamedTuple):
     """The worker is between rollouts, and waits to be told whether to go on."""
 
     rng_state: dict[str, Any]
-
-
-class Failed(NamedTuple):
-    description: str

@@ -7,28 +7,28 @@ rollouts. A checkpoint or evaluation therefore sees weights, statistics and coun
 import contextlib
 import multiprocessing
 import multiprocessing.connection
-import multiprocessing.resource_tracker
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch.multiprocessing
 
+from pixelplay._compute import processes, ranks
+from pixelplay._compute.devices import MOST_USEFUL_THREADS
 from pixelplay._compute.machine import allowed_cores
 from pixelplay._compute.optimizers import Optimizer
-from pixelplay._errors import RunError
+from pixelplay._errors import Interrupted, RunError, UsageError
 from pixelplay._games.base import Observation
-from pixelplay._run.run import Learner, Run
-from pixelplay._run.stopping import STOP_SIGNALS
+from pixelplay._run.learner import Learner
+from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
-from pixelplay._workers.board import Board, Failed, Parked, Report
-from pixelplay._workers.worker import Assignment, Worker, run_in_process, run_in_thread
+from pixelplay._workers import pooled_worker
+from pixelplay._workers.board import Board, Parked, Report
+from pixelplay._workers.pooled_worker import Place
+from pixelplay._workers.worker import Assignment, SoleWorker, Worker
 
 _POLL_SECONDS = 0.02
-_PATIENCE_SECONDS = 4  # for the others to park after a failure, and again for all to end
 _CALIBRATION_STEPS = 2000
 
 
@@ -55,12 +55,6 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
             _calibrate(run, learner, rngs[0])
         if not run.keeps_going():
             return
-        board = Board(settings.workers, run.step, run.episodes)
-        processes = settings.uses_processes(run.device)
-        if processes:
-            _share(board, [network, learner.target, *optimizers])
-        threads = 1 if processes else min(8, max(1, allowed_cores() // settings.workers))
-        lock = contextlib.nullcontext() if processes else threading.Lock()
         assignments = [
             Assignment(
                 index=index,
@@ -69,16 +63,16 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
                 network=network,
                 optimizer=optimizers[index % len(optimizers)],
                 target=learner.target,
-                board=board,
                 rng=rngs[index],
                 games_seed=[*run.seed("games"), index + 1],
-                threads=settings.threads or threads,
-                update_lock=lock,
             )
             for index in indices
         ]
-        with contextlib.closing(_Pool(run, board, rngs)) as pool:
-            pool.start(assignments, processes)
+        if settings.workers == 1 and not settings.uses_processes(run.device):
+            _work_alone(run, assignments[0])
+            return
+        with contextlib.closing(_Pool(run, assignments)) as pool:
+            pool.start(settings.uses_processes(run.device))
             pool.supervise()
             while run.keeps_going():
                 pool.release()
@@ -89,72 +83,65 @@ def _calibrate(run: Run, learner: Learner, rng: np.random.Generator) -> None:
     """Measure the input on random play, which counts as steps of the run like any other."""
     seen = []
     with learner.make_games(1, run.seed("games")) as games:
-        for _ in range(min(_CALIBRATION_STEPS, 1 + run.settings.steps // 10)):
+        for _ in range(min(_CALIBRATION_STEPS, 1 + run.settings.steps // (10 * run.ranks))):
             step = games.step(rng.integers(games.spec.num_actions, size=1))
             seen.append(step.observation)
-            run.step += 1
-            for episode in step.episodes:
-                run.log_episode(episode, {})
-    learner.network.encoder.calibrate(Observation.concatenate(seen))
-    learner.copy_to_target()
+            run.played(step)
+    learner.calibrate(Observation.concatenate(seen))
 
 
-def _share(board: Board, parts: list[Any]) -> None:
+def _work_alone(run: Run, assignment: Assignment) -> None:
     try:
-        board.cells.share_memory_()
-        for part in parts:
-            if part is not None:
-                part.share_memory()
-    except RuntimeError as error:
-        raise RunError(
-            f"the weights do not fit in shared memory ({error}). Enlarge /dev/shm "
-            "(Docker: --shm-size 1g), or use --parallel threads."
-        ) from None
-
-
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """A child inherits the mask, and so survives a Ctrl-C that comes while it is importing."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    multiprocessing.resource_tracker.ensure_running()  # starting it would undo the mask
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+        assignment.function(assignment.settings, SoleWorker(assignment, run))
+    except (UsageError, RunError, Interrupted, OSError):
+        raise
+    except Exception as error:
+        description = processes.describe_error(error)
+        raise RunError(f"worker {ranks.index()} failed: {description}") from None
 
 
 class _Pool:
-    def __init__(self, run: Run, board: Board, rngs: list[np.random.Generator]) -> None:
-        self._run, self._board, self._rngs = run, board, rngs
+    def __init__(self, run: Run, assignments: list[Assignment]) -> None:
+        self._run, self._assignments = run, assignments
+        self._board = Board(len(assignments), run.step, run.episodes)
         self._workers: list[Any] = []
         self._pipes: list[Any] = []
         self._failure: str | None = None
         self._deadline = float("inf")
 
-    def start(self, assignments: list[Assignment], processes: bool) -> None:
-        self._board.set_limits(self._run.next_due_step, self._run.settings.episodes)
-        context = torch.multiprocessing.get_context("spawn")
-        for assignment in assignments:
-            ours, theirs = multiprocessing.Pipe()
-            name, arguments = f"worker-{assignment.index}", (assignment, theirs)
-            worker: Any
-            if processes:
-                # Not a daemon, because a user's game may start processes of its own.
-                worker = context.Process(target=run_in_process, args=arguments, name=name)
-                with _signals_held():
-                    worker.start()
-                theirs.close()  # so that the worker's death closes the pipe
+    def start(self, in_processes: bool) -> None:
+        settings = self._run.settings
+        self._board.set_limits(*self._run.next_due)
+        if in_processes:
+            self._share_memory()
+        cores = min(MOST_USEFUL_THREADS, max(1, allowed_cores() // len(self._assignments)))
+        threads = settings.threads or (1 if in_processes else cores)
+        lock = contextlib.nullcontext() if in_processes else threading.Lock()
+        for assignment in self._assignments:
+            place, name = (
+                Place(assignment, self._board, threads, lock),
+                f"worker-{assignment.index}",
+            )
+            if in_processes:
+                worker, pipe = processes.spawn(pooled_worker.work, place, name)
             else:
-                worker = threading.Thread(None, run_in_thread, name, arguments, daemon=True)
+                pipe, theirs = multiprocessing.Pipe()
+                arguments = pooled_worker.work, place, theirs
+                worker = threading.Thread(None, processes.serve, name, arguments, daemon=True)
                 worker.start()
             self._workers.append(worker)
-            self._pipes.append(ours)
+            self._pipes.append(pipe)
+
+    def _share_memory(self) -> None:
+        with processes.sharing_memory("the weights", "--parallel threads"):
+            self._board.cells.share_memory_()
+            for assignment in self._assignments:
+                for part in (assignment.network, assignment.target, assignment.optimizer):
+                    if part is not None:
+                        part.share_memory()
 
     def release(self) -> None:
-        self._board.set_limits(self._run.next_due_step, self._run.settings.episodes)
+        self._board.set_limits(*self._run.next_due)
         for pipe in self._pipes:
             with contextlib.suppress(OSError):  # `supervise` finds and names a dead worker
                 pipe.send(True)
@@ -192,30 +179,19 @@ class _Pool:
             self._run.log_if_due()
             return True
         if isinstance(message, Parked):
-            self._rngs[index].bit_generator.state = message.rng_state
+            self._assignments[index].rng.bit_generator.state = message.rng_state
         elif self._failure is None:
-            why = f"failed: {message.description}" if isinstance(message, Failed) else None
-            self._failure = f"worker {index} {why or self._describe_death(index)}"
-            self._deadline = time.monotonic() + _PATIENCE_SECONDS
+            if isinstance(message, processes.Failed):
+                self._failure = f"worker {index} failed: {message.description}"
+            else:
+                self._failure = f"worker {index} {processes.describe_death(self._workers[index])}"
+            self._deadline = time.monotonic() + processes.PATIENCE_SECONDS
             self._board.set_limits(0)
         return False
-
-    def _describe_death(self, index: int) -> str:
-        worker = self._workers[index]
-        worker.join(1)
-        code = getattr(worker, "exitcode", None) or 0
-        if code == -signal.SIGKILL:
-            return "was killed (SIGKILL), as happens when memory runs out."
-        return f"died of signal {-code}." if code < 0 else f"ended early, with status {code}."
 
     def close(self) -> None:
         self._board.set_limits(0)
         for pipe in self._pipes:
             with contextlib.suppress(OSError), pipe:
                 pipe.send(False)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        for worker in self._workers:
-            worker.join(max(0, deadline - time.monotonic()))
-            if worker.is_alive() and hasattr(worker, "kill"):
-                worker.kill()
-                worker.join()
+        processes.end(self._workers)

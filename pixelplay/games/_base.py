@@ -17,6 +17,7 @@ class BuiltInGame(gymnasium.Env, ABC):
     It has no time limit of its own; `frame_limit` is the one it is meant to be played with.
     """
 
+    action_names: tuple[str, ...]
     frame_limit: int
     score: float
 

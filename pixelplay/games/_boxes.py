@@ -20,6 +20,7 @@ class Boxes(BuiltInGame):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
     frame_limit = 300
+    action_names = "left", "right", "pull", "score"
 
     def __init__(
         self,

@@ -34,6 +34,7 @@ class FlappyBird(BuiltInGame):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
     frame_limit = 20_000
+    action_names = "glide", "flap"
 
     def __init__(
         self,

@@ -1,5 +1,5 @@
 # Our recipe for a few CPU cores: a small network on a small, centred screen.
-steps: 1.5M
+steps: 1M
 num_envs: 16
 layer_norm: dense
 optimizer: adam
@@ -7,6 +7,8 @@ lr: 1e-3
 lr_end_fraction: 0.1
 optimizer_eps: 1e-5
 return_lambda: 0.8
+entropy_weight: 0.005
+center_policy_gradient: true
 clip: 2.5
 clip_type: global
 log_every: 10k

@@ -1,13 +1,13 @@
 # Our recipe for a few CPU cores: a small network on a small, centred screen.
-steps: 1.5M
+steps: 1M
 rollout: 5
 target_every: 0
 dueling: true
 loss: half-squared
 epsilon_end: 0.01
-epsilon_fraction: 0.1
+epsilon_fraction: 0.05
 eval_epsilon: 0.001
-num_envs: 16
+num_envs: 8
 layer_norm: dense
 optimizer: adam
 lr: 1e-3
@@ -26,7 +26,6 @@ pixels:
 
 doom:
   resolution: 30x40
-  num_envs: 8
 
 flappy:
   frame_skip: 3

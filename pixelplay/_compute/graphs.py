@@ -1,0 +1,153 @@
+"""Replaying a function as a CUDA graph. Launching its kernels one by one takes longer than they do.
+
+A graph repeats kernels on fixed addresses and runs no Python. So the function must take all that
+varies as arguments, never read a tensor back, and change only the tensors that it declares.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelplay._compute.devices import to_device
+
+_WARM_UP_CALLS = 3  # in which cuDNN picks its kernels and the optimiser makes its state
+_MOST_GRAPHS = 8  # one for each set of shapes; further ones run eagerly
+_TOLERANCE = 0.05  # of a result's norm; a GPU's sums differ from run to run
+
+Replay = Callable[[], Any]
+
+
+def record(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Replay:
+    """What repeats `function` on whatever `inputs` then hold, and returns the same outputs."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = function(*inputs)
+
+    def replay() -> Any:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+class Captured:
+    """`function`, whose arguments are arrays, tensors, floats, None and tuples of them.
+
+    It is always given tensors on `device`, floats included. `changes()` lists what it writes to.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        device: torch.device,
+        changes: Callable[[], list[Tensor]],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._function, self._device, self._changes, self._warn = function, device, changes, warn
+        self._calls: Counter[Any] = Counter()
+        self._inputs: dict[Any, tuple[Any, ...]] = {}
+        self._replays: dict[Any, Replay] = {}
+        self._given_up = False
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._given_up:
+            return self._function(*arguments)
+        inputs = _map(self._as_tensor, arguments)
+        shapes = _map(lambda tensor: tensor.shape, inputs)
+        if shapes in self._replays:
+            return self._replay(shapes, inputs)
+        if len(self._replays) >= _MOST_GRAPHS:
+            return self._function(*inputs)
+        self._calls[shapes] += 1
+        try:
+            if self._calls[shapes] > _WARM_UP_CALLS:
+                return self._capture(shapes, inputs)
+            self._inputs[shapes] = _map(_copy, inputs)
+            with self._side_stream():
+                outputs = self._function(*inputs)
+            return _map(_copy, outputs)
+        except _MismatchError as problem:
+            self._given_up = True
+            self._replays.clear()
+            self._warn(f"not using a CUDA graph, because {problem}. The run is only slower.")
+            return self._function(*arguments)
+
+    def _as_tensor(self, value: Any) -> Tensor:
+        if isinstance(value, np.ndarray | Tensor):
+            return to_device(value, self._device)
+        return torch.full((), value, dtype=torch.float32, device=self._device)
+
+    @contextlib.contextmanager
+    def _side_stream(self) -> Iterator[None]:
+        """PyTorch asks for the warm-up to run off the default stream."""
+        if self._device.type != "cuda":
+            yield
+            return
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(torch.cuda.Stream(self._device)):
+            yield
+        torch.cuda.synchronize(self._device)
+
+    def _replay(self, shapes: Any, inputs: tuple[Any, ...]) -> Any:
+        for fixed, given in zip(_leaves(self._inputs[shapes]), _leaves(inputs), strict=True):
+            fixed.copy_(given)
+        return _map(_copy, self._replays[shapes]())  # the next replay overwrites them
+
+    def _capture(self, shapes: Any, inputs: tuple[Any, ...]) -> Any:
+        """Record on the last call's inputs, and compare on these, so a frozen input shows."""
+        state = [tensor.detach() for tensor in self._changes()]
+        before = [tensor.clone() for tensor in state]
+
+        def restore() -> None:
+            for tensor, saved in zip(state, before, strict=True):
+                tensor.copy_(saved)
+
+        def effects(outputs: Any) -> list[Tensor]:
+            changes = [now - then for now, then in zip(state, before, strict=True)]
+            return [*_leaves(outputs), *changes]
+
+        expected = effects(_map(_copy, self._function(*inputs)))
+        try:
+            self._replays[shapes] = record(self._function, self._inputs[shapes])
+            restore()
+            outputs = self._replay(shapes, inputs)
+        except RuntimeError as error:
+            restore()
+            raise _MismatchError(f"capturing failed ({str(error).splitlines()[0]})") from None
+        if not all(map(_close, effects(outputs), expected)):
+            restore()
+            raise _MismatchError("its result differs from the eager one")
+        return outputs
+
+
+class _MismatchError(Exception):
+    pass
+
+
+def _close(found: Tensor, expected: Tensor) -> bool:
+    error, size = (found.double() - expected.double()).norm(), expected.double().norm()
+    return bool(error <= _TOLERANCE * size + 1e-7)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone()
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {name: _map(function, value) for name, value in tree.items()}
+    if isinstance(tree, tuple):
+        parts = [_map(function, part) for part in tree]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
+    return None if tree is None else function(tree)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    _map(found.append, tree)
+    return found

@@ -1,0 +1,73 @@
+"""Compiling and loading kernels.c. Everything works without it, only more slowly."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from pixelplay._errors import UsageError
+
+SWITCH = "PIXELPLAY_KERNELS"
+_SOURCE = Path(__file__).with_suffix(".c")
+_FLAGS = "-O3 -mavx2 -mfma -ffp-contract=fast -fno-math-errno -fopenmp -shared -fPIC"
+_COUNT, _POINTER, _NUMBER = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """The compiled kernels, or None where PyTorch's own are to be used."""
+    if not _wanted():
+        return None
+    try:
+        loaded = _load()
+    except (OSError, subprocess.SubprocessError):
+        return None
+    loaded.product.argtypes = [*[_COUNT] * 3, *[_POINTER] * 8, _COUNT, _COUNT]
+    loaded.rmsprop.argtypes = [_COUNT, *[_POINTER] * 4, *[_NUMBER] * 4, _COUNT]
+    return loaded
+
+
+def describe() -> str:
+    if library():
+        return "compiled kernels"
+    return "PyTorch's kernels" + (" (a C compiler would give faster ones)" if _wanted() else "")
+
+
+def _wanted() -> bool:
+    asked = os.environ.get(SWITCH, "").lower() or "auto"
+    if asked not in ("auto", "on", "off"):
+        raise UsageError(f"{SWITCH} must be auto, on or off, not {asked!r}.")
+    # With AVX-512, PyTorch's kernels have vectors twice as wide as ours.
+    suitable = {"auto": ("AVX2",), "on": ("AVX2", "AVX512"), "off": ()}[asked]
+    return sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in suitable
+
+
+def _load() -> ctypes.CDLL:
+    identity = _SOURCE.read_bytes() + f"{_FLAGS}{platform.libc_ver()}".encode()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pixelplay")
+    path = cache / f"kernels-{hashlib.sha256(identity).hexdigest()[:16]}.so"
+    try:
+        if not path.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            # Several jobs may start at once, so the file appears by one rename.
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                _compile(Path(scratch)).replace(path)
+        return ctypes.CDLL(str(path))
+    except OSError:  # a home that is full or read-only
+        with tempfile.TemporaryDirectory() as scratch:
+            return ctypes.CDLL(str(_compile(Path(scratch))))
+
+
+def _compile(folder: Path) -> Path:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    command = [*compiler, *_FLAGS.split(), str(_SOURCE), "-o", str(folder / "kernels.so")]
+    subprocess.run(command, check=True, capture_output=True, timeout=120)
+    return folder / "kernels.so"

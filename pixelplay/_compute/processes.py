@@ -1,0 +1,114 @@
+"""Child processes that leave stopping to their parent, and never outlive it."""
+
+import contextlib
+import multiprocessing
+import multiprocessing.resource_tracker
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import torch.multiprocessing
+
+from pixelplay._errors import STOP_SIGNALS, RunError, UsageError
+
+PATIENCE_SECONDS = 4  # for children to end by themselves
+_ORPHAN_GRACE_SECONDS = 3  # to notice the closed pipe and close its games
+
+
+class Failed(NamedTuple):
+    """A child's last message, if it raised."""
+
+    description: str
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, UsageError | RunError):
+        return str(error)
+    return "\n" + "".join(traceback.format_exception(error))
+
+
+def serve(function: Callable[[Any, Connection], None], argument: Any, pipe: Connection) -> None:
+    with pipe:
+        try:
+            function(argument, pipe)
+        except BaseException as error:
+            with contextlib.suppress(OSError):  # the parent may be what has gone
+                pipe.send(Failed(describe_error(error)))
+
+
+def spawn(
+    function: Callable[[Any, Connection], None], argument: Any, name: str
+) -> tuple[Any, Connection]:
+    """A process that runs `function(argument, pipe)`, and our end of that pipe."""
+    ours, theirs = multiprocessing.Pipe()
+    context = torch.multiprocessing.get_context("spawn")
+    # Not a daemon, because a user's game may start processes of its own.
+    process = context.Process(target=_child, args=(function, argument, theirs), name=name)
+    with _signals_held():
+        process.start()
+    theirs.close()  # so that the child's death closes the pipe
+    return process, ours
+
+
+def end(children: Iterable[Any]) -> None:
+    """Wait a little for processes or threads that have been told to stop; kill what can be."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for child in children:
+        child.join(max(0, deadline - time.monotonic()))
+        if child.is_alive() and hasattr(child, "kill"):
+            child.kill()
+            child.join()
+
+
+def describe_death(child: Any) -> str:
+    child.join(1)
+    code = getattr(child, "exitcode", None) or 0
+    if code == -signal.SIGKILL:
+        return "was killed (SIGKILL), as happens when memory runs out."
+    return f"died of signal {-code}." if code < 0 else f"ended early, with status {code}."
+
+
+@contextlib.contextmanager
+def sharing_memory(what: str, alternative: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RunError(
+            f"{what} do not fit in shared memory ({error}). Enlarge /dev/shm "
+            f"(Docker: --shm-size 1g), or use {alternative}."
+        ) from None
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """A child inherits the mask, and so survives a Ctrl-C that comes while it is importing."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    multiprocessing.resource_tracker.ensure_running()  # starting it would undo the mask
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _child(function: Callable[[Any, Connection], None], argument: Any, pipe: Connection) -> None:
+    # Terminals and schedulers signal the whole group, but the parent must save before we end.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    serve(function, argument, pipe)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(_ORPHAN_GRACE_SECONDS)
+    os._exit(1)

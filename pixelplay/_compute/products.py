@@ -1,0 +1,121 @@
+"""Convolutions and matrix products on float32 CPU tensors, by the product in kernels.c.
+
+A convolution is a matrix of patches times the weights. The kernel reads the patches in place,
+through tables of offsets, so that matrix is never built.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelplay._compute import kernels
+
+TILE_COLUMNS = 16  # a product's columns must be a multiple of this
+_LEAST_SHARED_WORK = 500_000  # multiplications; fewer are done before a second thread wakes
+
+Pair = tuple[int, ...]
+
+
+class _Offsets(NamedTuple):
+    """Where a matrix's rows and columns lie in a tensor's memory, with the tables' addresses."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    addresses: tuple[int, int]
+
+    @property
+    def transposed(self) -> "_Offsets":
+        return _Offsets(self.columns, self.rows, self.addresses[::-1])
+
+
+@functools.lru_cache(maxsize=256)
+def _offsets(rows: tuple[Pair, ...], columns: tuple[Pair, ...]) -> _Offsets:
+    """Each side runs over some axes of a tensor, given as (length, stride), outermost first."""
+    first, second = (
+        functools.reduce(np.add.outer, [np.arange(n) * stride for n, stride in axes]).ravel()
+        for axes in (rows, columns)
+    )
+    return _Offsets(first, second, (first.ctypes.data, second.ctypes.data))
+
+
+def _matrix(tensor: Tensor) -> _Offsets:
+    (rows, columns), (down, across) = tensor.shape, tensor.stride()
+    return _offsets(((rows, down),), ((columns, across),))
+
+
+def _patches(images: Tensor, weight: Tensor, stride: Pair) -> tuple[_Offsets, Pair]:
+    """The matrix [B * H * W, height * width * C] of images [B, C, ., .], and (B, H, W)."""
+    (batch, channels, height, width), (image, plane, down, across) = images.shape, images.stride()
+    tall, wide = weight.shape[2:]
+    rows, columns = (height - tall) // stride[0] + 1, (width - wide) // stride[1] + 1
+    if min(rows, columns) < 1:
+        raise ValueError(f"a {tall}x{wide} kernel does not fit a {height}x{width} image")
+    places = (batch, image), (rows, down * stride[0]), (columns, across * stride[1])
+    within = (tall, down), (wide, across), (channels, plane)
+    return _offsets(places, within), (batch, rows, columns)
+
+
+def _product(
+    a: Tensor,
+    in_a: _Offsets,
+    b: Tensor,
+    out: Tensor,
+    in_out: _Offsets,
+    start: Tensor | None,
+    group: int = 1,
+) -> None:
+    library, b = kernels.library(), b.contiguous()
+    sizes = len(in_a.rows), *b.shape
+    assert library is not None
+    assert (len(in_out.rows), len(in_a.columns), len(in_out.columns)) == sizes
+    threads = torch.get_num_threads() if math.prod(sizes) >= _LEAST_SHARED_WORK else 1
+    library.product(
+        *sizes, a.data_ptr(), *in_a.addresses, b.data_ptr(), out.data_ptr(), *in_out.addresses,
+        None if start is None else start.data_ptr(), group, threads,
+    )  # fmt: skip
+
+
+def multiply(
+    a: Tensor, b: Tensor, bias: Tensor | None = None, in_a: _Offsets | None = None
+) -> Tensor:
+    """a @ b + bias, where `in_a` finds the matrix in `a`."""
+    in_a = in_a or _matrix(a)
+    out = a.new_empty(len(in_a.rows), b.shape[1])
+    start = a.new_zeros(b.shape[1]) if bias is None else bias.contiguous()
+    _product(a, in_a, b, out, _matrix(out), start)
+    return out
+
+
+def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: Pair) -> Tensor:
+    """torch.conv2d without padding. The result is channels-last."""
+    patches, shape = _patches(inputs, weight, stride)
+    matrix = weight.permute(2, 3, 1, 0).flatten(0, 2)
+    outputs = matrix.shape[1]
+    size = shape[0], outputs, *shape[1:]
+    out = torch.empty(size, dtype=torch.float32, memory_format=torch.channels_last)
+    in_out = _offsets(((len(patches.rows), outputs),), ((outputs, 1),))
+    _product(inputs, patches, matrix, out, in_out, bias.contiguous())
+    return out
+
+
+def convolve_backward(
+    gradient: Tensor, inputs: Tensor, weight: Tensor, stride: Pair, wants_inputs: bool
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    """The gradients of the inputs, if wanted, of the weight and of the bias."""
+    outputs, channels, tall, wide = weight.shape
+    gradient = gradient.permute(0, 2, 3, 1).reshape(-1, outputs)
+    patches, _ = _patches(inputs, weight, stride)
+    of_weight = multiply(inputs, gradient, in_a=patches.transposed)
+    of_weight = of_weight.view(tall, wide, channels, outputs).permute(3, 2, 0, 1)
+    of_inputs = None
+    if wants_inputs:
+        # Each patch's gradient is added where the patch lies.
+        of_inputs = torch.zeros_like(inputs, memory_format=torch.channels_last)
+        patches, (_, rows, columns) = _patches(of_inputs, weight, stride)
+        matrix = weight.permute(0, 2, 3, 1).reshape(outputs, -1)
+        _product(gradient, _matrix(gradient), matrix, of_inputs, patches, None, rows * columns)
+    return of_inputs, of_weight, gradient.sum(0)

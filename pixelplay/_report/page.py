@@ -1,0 +1,81 @@
+"""The report's one HTML page. It has no script, and needs no other file."""
+
+import base64
+from html import escape
+from pathlib import Path
+
+from pixelplay._report.figures import Drawing
+from pixelplay._report.groups import Study
+from pixelplay._report.tables import Table, shown
+from pixelplay._run.console import plural
+
+INDEX = "index.html"
+LIST_OF_FILES = ".report-files"
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
+       max-width: 76rem; margin: 2rem auto; padding: 0 1rem; }
+h2 { font-size: 1.15rem; margin: 2.2rem 0 .3rem; }
+p { color: #4c5561; max-width: 54rem; margin: .3rem 0 .8rem; }
+img { max-width: 100%; }
+.wide { overflow-x: auto; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #dde1e6; }
+th { border-color: #1c2128; }
+.text { text-align: left; }
+ul { background: #fff7df; border-left: 4px solid #d9a400; padding: .6rem 1rem .6rem 2rem; }
+"""
+
+
+def remove_previous(out: Path) -> None:
+    """An earlier report's files, so that none is left that this one would not have written."""
+    if (out / LIST_OF_FILES).exists():
+        for name in (out / LIST_OF_FILES).read_text().split():
+            (out / Path(name).name).unlink(missing_ok=True)
+
+
+def write(
+    title: str,
+    study: Study,
+    tables: list[Table],
+    drawings: list[Drawing],
+    files: list[Path],
+    out: Path,
+) -> Path:
+    counts = {"run": study.runs, "group": study.groups, "game": study.games}
+    notes = "".join(f"<li>{escape(note)}</li>" for note in study.notes)
+    summary, *others = map(_table, tables)
+    parts = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
+        f"<p>{', '.join(plural(len(each), noun) for noun, each in counts.items())}.</p>",
+        f"<ul>{notes}</ul>" if notes else "",
+        summary,
+        *(_figure(drawing, out) for drawing in drawings),
+        *others,
+        "</html>",
+    ]
+    (out / LIST_OF_FILES).write_text("".join(f"{path.name}\n" for path in files))
+    (out / INDEX).write_text("\n".join(parts), encoding="utf-8", errors="replace")
+    return out / INDEX
+
+
+def _heading(title: str, caption: str) -> str:
+    return f"<h2>{escape(title)}</h2><p>{escape(caption.replace('`', ''))}</p>"
+
+
+def _table(table: Table) -> str:
+    def row(tag: str, texts: list[str]) -> str:
+        kinds = (' class="text"' * table.is_text(name) for name in table.columns)
+        cells = (f"<{tag}{k}>{escape(text)}</{tag}>" for k, text in zip(kinds, texts, strict=True))
+        return f"<tr>{''.join(cells)}</tr>\n"
+
+    body = "".join(row("td", [shown(each[name]) for name in table.columns]) for each in table.rows)
+    content = f'<div class="wide"><table>{row("th", table.columns)}{body}</table></div>'
+    return _heading(table.title, table.caption) + content
+
+
+def _figure(drawing: Drawing, out: Path) -> str:
+    picture = base64.b64encode((out / f"{drawing.name}.png").read_bytes()).decode()
+    image = f'<img alt="{escape(drawing.title)}" src="data:image/png;base64,{picture}">'
+    return _heading(drawing.title, drawing.caption) + image

@@ -1,0 +1,117 @@
+"""What a run tells: its log files and its console. Under torchrun only rank 0 keeps one."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pixelplay._compute import kernels, ranks
+from pixelplay._compute.schedules import crossed, learning_rate
+from pixelplay._games.base import Episode
+from pixelplay._play.evaluation import score_summary
+from pixelplay._run.console import Progress, describe_protocol, plural, say
+from pixelplay._run.learner import Learner
+from pixelplay._run.logs import Logs
+from pixelplay._run.metrics import Metrics
+from pixelplay._run.store import Counts
+from pixelplay._settings.common import TrainingSettings
+
+_LONG_CPU_RUN = 1_000_000
+
+
+def introduce(
+    script: str, settings: TrainingSettings, device: torch.device, path: Path, resumed: int | None
+) -> None:
+    details = [str(device)]
+    if device.type == "cpu":
+        details += [f"threads {torch.get_num_threads()}", kernels.describe()]
+    if ranks.count() > 1:
+        details += [f"{ranks.count()} ranks"]
+    say(f"{script} on {settings.env}, seed {settings.seed}")
+    say(f"preset:     {settings.preset or 'none (the classic settings)'}")
+    say(f"protocol:   {describe_protocol(settings)}")
+    say(f"device:     {', '.join(details)}")
+    say(f"run folder: {path}")
+    if resumed is not None:
+        say(f"Resuming from step {resumed:,}.")
+    elif not settings.preset and device.type == "cpu" and settings.steps >= _LONG_CPU_RUN:
+        say("The classic settings take days on a CPU. --preset fast learns in minutes.")
+
+
+class Journal:
+    def __init__(
+        self,
+        path: Path,
+        settings: TrainingSettings,
+        learner: Learner,
+        metrics: Metrics,
+        counts: Counts,
+    ) -> None:
+        """Opens the logs at a checkpoint's `counts`."""
+        step, self._window_episodes, seconds = counts
+        self._settings, self._learner, self._metrics = settings, learner, metrics
+        self._logs = Logs(path, learner.columns, step, seconds)
+        self._progress = Progress(step, settings.steps)
+        self._window_started = time.monotonic()
+        self._zero_time, self._window_step = self._window_started - seconds, step
+
+    @property
+    def seconds(self) -> float:
+        """Wall time over all launches, less the stretches that were lost."""
+        return time.monotonic() - self._zero_time
+
+    @property
+    def evaluated_step(self) -> int | None:
+        return self._logs.evaluations.last_step
+
+    def _stamp(self, step: int) -> dict[str, Any]:
+        return {"step": step, "seconds": round(self.seconds, 3)}
+
+    def episode(self, step: int, episode: Episode, columns: dict[str, float], worker: int) -> None:
+        self._metrics.add_episode(episode)
+        self._progress.add_score(episode.score)
+        row = episode._asdict()
+        del row["env"]
+        self._logs.episodes.write(self._stamp(step) | {"worker": worker} | row | columns)
+
+    def progress(self, step: int, episodes: int, final: bool = False) -> None:
+        """Write a row of progress.csv, if one is due."""
+        self._progress.move_to(step)
+        if every := self._settings.log_every_episodes:
+            due = crossed(self._window_episodes, episodes, every)
+        else:
+            due = crossed(self._window_step, step, self._settings.log_every)
+        if not (due or final) or step == self._window_step:
+            return
+        now = time.monotonic()
+        speed = (step - self._window_step) / max(now - self._window_started, 1e-9)
+        self._window_step, self._window_episodes, self._window_started = step, episodes, now
+        row = self._stamp(step) | {"steps_per_second": round(speed, 2), "episodes": episodes}
+        row |= {"lr": learning_rate(self._settings, step)}
+        row |= self._learner.schedules() | self._metrics.close_window()
+        self._logs.write_progress(row)
+        if self._learner.watch:
+            self._learner.watch(row)
+        self._progress.report(step, speed)
+
+    def evaluation(
+        self, step: int, episodes: list[Episode], taken: Mapping[tuple[int, int], int]
+    ) -> float:
+        """Record an evaluation, and return its mean score."""
+        scores = score_summary(episodes)
+        self._logs.write_evaluation(self._stamp(step) | scores | self._learner.probe(), taken)
+        say(
+            f"evaluation at step {step:,}: mean {scores['mean']:.2f} over "
+            f"{plural(len(episodes), 'episode')} (from {scores['min']:g} to {scores['max']:g})"
+        )
+        return scores["mean"]
+
+    def leave_out(self, seconds: float) -> None:
+        """Time spent evaluating: steps/s is training's alone."""
+        self._window_started += seconds
+
+    def close(self) -> None:
+        self._progress.close()
+        self._logs.close()

@@ -1,0 +1,135 @@
+"""A run's folder as a learner sees it: opened once, restored from, and saved to."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pixelplay._compute import ranks
+from pixelplay._errors import UsageError
+from pixelplay._run import folder
+from pixelplay._run.checkpoints import Checkpoints
+from pixelplay._run.console import warn
+from pixelplay._run.learner import Learner
+from pixelplay._run.weights import unpack_weights
+from pixelplay._settings.common import GameSettings, TrainingSettings
+from pixelplay._settings.fields import declared, recorded
+from pixelplay._settings.files import as_yaml, read_settings
+
+_SHARED_FOLDER_SECONDS = 70  # NFS may take a minute to show another machine's new file
+
+
+class Counts(NamedTuple):
+    step: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+
+
+class Store:
+    """Rank 0 keeps the run's checkpoints. Another rank keeps only its replay and random streams."""
+
+    def __init__(self, path: Path, learner: Learner, settings: TrainingSettings) -> None:
+        self.path, self._learner, self._settings = path, learner, settings
+        self.checkpoints = Checkpoints(path, learner.replay, ranks.index())
+        self.saved_step: int | None = None
+        self._meta: dict[str, Any] = {}
+
+    def open(
+        self, stack: contextlib.ExitStack, script: str, device: torch.device, resumed: bool
+    ) -> Counts:
+        """Lock the folder until `stack` closes, and restore the learner if the run is `resumed`."""
+        if ranks.index():
+            return self._follow(resumed)
+        self.path.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(folder.locked(self.path))
+        launch, counts, changed = folder.provenance(device), Counts(), {}
+        if resumed:
+            self._meta = folder.read_meta(self.path)
+            changed = self._changed_settings()
+            counts = self._restore(self.checkpoints, reseeded="seed" in changed)
+            self._warn_of(changed)
+            self._meta["resumes"].append({"step": counts.step, "changed": changed, **launch})
+        else:
+            folder.require_vacant(self.path)  # again, now that no other job can be starting here
+            self._meta = {"format": folder.FORMAT, "script": script, **launch, "resumes": []}
+        self.write_meta(counts, finished=False)
+        folder.write_atomically(self.path / folder.CONFIG, as_yaml(self._settings).encode())
+        ranks.gather([counts.step, "seed" in changed])
+        return counts
+
+    def _follow(self, resumed: bool) -> Counts:
+        step, reseeded = ranks.gather(None)[0]  # which waits for rank 0 to open the folder
+        deadline = time.monotonic() + _SHARED_FOLDER_SECONDS
+        while not folder.holds_run(self.path):
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"rank {ranks.index()} cannot see rank 0's {self.path}. "
+                    "Choose a --run-dir on a file system that all the machines share."
+                )
+            time.sleep(0.5)
+        if not resumed:
+            return Counts()
+        counts = self._restore(Checkpoints(self.path), reseeded=True, step=step)
+        if own := self.checkpoints.load(warn, up_to=step):
+            self._load_parts(own[1], reseeded)
+        elif self._learner.replay and step:
+            warn("it has no saved replay. It fills one before learning goes on.")
+        return counts
+
+    def _changed_settings(self) -> dict[str, Any]:
+        kind = type(self._settings)
+        before = recorded(kind(**read_settings(self.path / folder.CONFIG, kind)))
+        return {
+            name: {"from": before[name], "to": value}
+            for name, value in recorded(self._settings).items()
+            if value != before[name]
+        }
+
+    def _warn_of(self, changed: dict[str, Any]) -> None:
+        stale = sorted(changed.keys() & declared(GameSettings).keys() - {"env"})
+        if self._learner.replay and stale:
+            warn(f"the replay still holds steps played with the old {', '.join(stale)}.")
+        if "env" in changed:
+            warn(f"taking {self._settings.env} to be the run's game, {changed['env']['from']}.")
+
+    def _restore(self, checkpoints: Checkpoints, reseeded: bool, step: int | None = None) -> Counts:
+        saved = checkpoints.load(warn, up_to=step)
+        if saved is None:
+            if self._meta.get("step") or step:
+                raise UsageError(f"{self.path} has lost its checkpoints, so it cannot resume.")
+            return Counts()
+        weights, state = saved
+        unpack_weights(self._learner.network, weights)
+        self._learner.copy_to_target()  # for a run that had none until now
+        self._load_parts(state, reseeded)
+        self.saved_step = weights["step"]
+        return Counts(weights["step"], state["episodes"], state["seconds"])
+
+    def _load_parts(self, state: dict[str, Any], reseeded: bool) -> None:
+        for name, part in self._learner.parts.items():
+            if name not in state["learner"]:
+                continue  # such as the stream of a worker that is new in this launch
+            if not isinstance(part, np.random.Generator):
+                part.load_state_dict(state["learner"][name])
+            elif not reseeded:
+                part.bit_generator.state = state["learner"][name]
+
+    def save(self, weights: dict[str, Any], counts: Counts) -> None:
+        parts: dict[str, Any] = {}
+        for name, part in self._learner.parts.items():
+            if isinstance(part, np.random.Generator):
+                parts[name] = part.bit_generator.state
+            elif not ranks.index():
+                parts[name] = dict(part.state_dict())
+        state = {"episodes": counts.episodes, "seconds": counts.seconds, "learner": parts}
+        self.checkpoints.save({"step": counts.step} if ranks.index() else weights, state)
+        self.saved_step = counts.step
+        self.write_meta(counts, finished=False)
+
+    def write_meta(self, counts: Counts, finished: bool) -> None:
+        if not ranks.index():
+            self._meta |= {"step": counts.step, "episodes": counts.episodes, "finished": finished}
+            folder.write_json(self.path / folder.META, self._meta)

@@ -1,0 +1,105 @@
+"""A sweep on this machine: each run gets cores of its own, and the least busy GPU."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from pixelplay._compute.machine import allowed_cores
+from pixelplay._errors import Interrupted, UsageError
+from pixelplay._run import folder
+from pixelplay._run.stopping import StopRequests
+from pixelplay._sweep.plan import Job, holding
+from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, STOPPED, WAITING, Status
+
+_POLL_SECONDS = 0.5
+_RUNS_ON_A_GPU = 4  # by default; these networks are far too small to fill one
+_PR_SET_PDEATHSIG = 1
+
+
+class _Slot(NamedTuple):
+    cores: list[int]
+    gpu: str | None
+
+
+def _slots(runs: int, at_once: int | None, cores_per_run: int | None) -> list[_Slot]:
+    """They follow from the whole sweep, so a repeat gives its runs the same number of workers."""
+    count = allowed_cores()
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(count))
+    if (cores_per_run or 1) > count:
+        raise UsageError(f"--cores-per-run is {cores_per_run}, and there are {count} to use.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = [visible.split(",")[i] if visible else str(i) for i in range(torch.cuda.device_count())]
+    fitting = min(count // (cores_per_run or 1), _RUNS_ON_A_GPU * len(gpus) or count)
+    at_once = min(runs, at_once or fitting)
+    width = cores_per_run or max(1, count // at_once)
+    return [
+        _Slot(
+            [cores[(index * width + offset) % len(cores)] for offset in range(width)],
+            gpus[index % len(gpus)] if gpus else None,
+        )
+        for index in range(at_once)
+    ]
+
+
+def _start(job: Job, slot: _Slot) -> subprocess.Popen[bytes]:
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+    def confine() -> None:
+        if libc:
+            os.sched_setaffinity(0, slot.cores)
+            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # it saves if the sweep is killed
+
+    job.log.parent.mkdir(parents=True, exist_ok=True)
+    with job.log.open("ab") as log:
+        return subprocess.Popen(
+            job.command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | ({"CUDA_VISIBLE_DEVICES": slot.gpu} if slot.gpu else {}),
+            preexec_fn=confine if libc else None,
+        )
+
+
+def run_jobs(jobs: list[Job], out: Path, at_once: int | None, cores_per_run: int | None) -> None:
+    slots = _slots(len(jobs), at_once, cores_per_run)
+    running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}  # by slot
+    with holding(out), StopRequests(None) as stop, Status(jobs) as status:
+        waiting = [job for job in jobs if status.states[job.name] == WAITING]
+        try:
+            while (waiting or running) and not stop.requested:
+                for index in (index for index in range(len(slots)) if index not in running):
+                    # A run of a sweep that was killed may still be saving.
+                    free = (job for job in waiting if not folder.is_locked(job.run_dir))
+                    if job := next(free, None):
+                        waiting.remove(job)
+                        running[index] = job, _start(job, slots[index])
+                        status.set(job, RUNNING)
+                status.refresh()
+                time.sleep(_POLL_SECONDS)
+                for index, (job, process) in list(running.items()):
+                    if process.poll() is not None and not stop.requested:
+                        status.set(job, _outcome(job, failed=process.returncode != 0))
+                        del running[index]
+        finally:
+            for _, process in running.values():
+                process.terminate()
+            for job, process in running.values():
+                with contextlib.suppress(Interrupted):  # asked again: the user will not wait
+                    process.wait()
+                status.set(job, _outcome(job, failed=process.returncode in (1, 2)))
+    status.conclude(out)
+    if stop.signal_number:
+        raise Interrupted(stop.signal_number)
+
+
+def _outcome(job: Job, failed: bool) -> str:
+    return FINISHED if job.is_finished() else FAILED if failed else STOPPED

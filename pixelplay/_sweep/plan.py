@@ -1,0 +1,221 @@
+"""From a sweep's flags to its runs, each checked before any starts."""
+
+import contextlib
+import hashlib
+import io
+import itertools
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import filelock
+import yaml
+
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._run import folder
+from pixelplay._run.console import warn
+from pixelplay._settings.fields import declared, plain
+from pixelplay._settings.files import read_settings
+
+_MOST_RUNS = 10_000
+_LONGEST_NAME = 80
+_OURS = ("--run-dir", "--resume", "--resume-if-exists", "--test", "--print-config", "--dry-run")
+# A repeat of the sweep may change these: they lengthen a run or move it, and leave it the same run.
+_MAY_CHANGE = {"steps", "episodes", "env", "device", "cuda_graphs", "parallel"} | {
+    "log_every", "save_every", "keep_every", "eval_every", "eval_episodes",
+    "log_every_episodes", "save_every_episodes",
+}  # fmt: skip
+
+
+@dataclass
+class Job:
+    name: str  # its run folder, within the sweep's
+    out: Path
+    script: Path
+    flags: list[str]
+    seed: int
+    steps: int = 0  # these two are known once it has been checked
+    episodes: int | None = None
+
+    @property
+    def run_dir(self) -> Path:
+        return self.out / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.out / "logs" / f"{self.name}.log"
+
+    @property
+    def arguments(self) -> list[str]:
+        place = ["--run-dir", str(self.run_dir), "--resume-if-exists"]
+        return [*self.flags, "--seed", str(self.seed), *place]
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, str(self.script), *self.arguments]
+
+    @property
+    def shown_command(self) -> str:
+        return shlex.join(["python", self.script.name, *self.arguments])
+
+    def is_finished(self) -> bool:
+        try:
+            meta = folder.read_meta(self.run_dir)
+        except UsageError:
+            return False
+        enough_episodes = self.episodes is not None and meta["episodes"] >= self.episodes
+        return meta["finished"] and (meta["step"] >= self.steps or enough_episodes)
+
+
+class _Choice(NamedTuple):
+    """One value along one axis of the sweep."""
+
+    name: str
+    flags: tuple[str, ...]
+
+
+def make_jobs(
+    script: ModuleType,
+    out: Path,
+    games: list[str],
+    seeds: list[int],
+    varied: list[str],
+    shared_flags: list[str],
+) -> list[Job]:
+    axes = {"--env": [_Choice(_folder_name(game), (f"--env={game}",)) for game in games]}
+    for text in varied:
+        flag, choices = _axis(text, script.Settings)
+        if flag in axes:
+            raise UsageError(f"--vary names {flag} twice. List all its values in one.")
+        axes[flag] = choices
+    axes = {flag: list(dict.fromkeys(choices)) for flag, choices in axes.items() if choices}
+    for flag in (word.split("=")[0].replace("--no-", "--") for word in shared_flags):
+        if flag == "--seed":
+            raise UsageError("give the sweep --seeds, before the --, and not the script --seed.")
+        if flag in (*_OURS, *axes) and flag != "--config":
+            raise UsageError(f"the sweep sets {flag} itself; leave it out after the --.")
+
+    # Seeds vary slowest, so a sweep that is cut short has tried every setting.
+    combinations = itertools.product(dict.fromkeys(seeds or [1]), *axes.values())
+    jobs = [
+        Job(
+            name="/".join([*(choice.name for choice in choices), f"seed-{seed}"]),
+            out=out,
+            script=Path(str(script.__file__)).absolute(),
+            flags=[*shared_flags, *(flag for choice in choices for flag in choice.flags)],
+            seed=seed,
+        )
+        for seed, *choices in itertools.islice(combinations, _MOST_RUNS + 1)
+    ]
+    if len(jobs) > _MOST_RUNS:
+        raise UsageError(f"that is over {_MOST_RUNS:,} runs, the limit for one sweep.")
+    return jobs
+
+
+def _axis(text: str, settings_class: type) -> tuple[str, list[_Choice]]:
+    name, _, values = text.partition("=")
+    name, known = name.strip().lstrip("-").lower().replace("-", "_"), declared(settings_class)
+    texts = [value.strip() for value in values.split(",")]
+    if not all(texts):
+        raise UsageError(f"--vary takes FLAG=A,B, such as lr=1e-4,3e-4, not {text!r}.")
+    if name in ("env", "seed"):
+        raise UsageError("games and seeds have flags of their own: --env and --seeds.")
+    if name == "config":
+        files = [_Choice(f"config={_folder_name(file)}", ("--config", file)) for file in texts]
+        return "--config", files
+    if name not in known or known[name].flag in _OURS:
+        raise UsageError(f"--vary: the script has no setting {name!r}.{suggestion(name, known)}")
+    entry, choices = known[name], []
+    for value in (plain(entry.parse(text, f"--vary {entry.flag[2:]}")) for text in texts):
+        spelling = _spelling(value)
+        flag = f"{entry.flag}={spelling}"
+        if entry.kind is bool:
+            flag = entry.flag if value else f"--no-{entry.flag[2:]}"
+        choices.append(_Choice(f"{entry.flag[2:]}={_folder_name(spelling)}", (flag,)))
+    return entry.flag, choices
+
+
+def _spelling(value: Any) -> str:
+    """One for each value, so that 0.020 and 2e-2 name the same run."""
+    if isinstance(value, list):
+        return ",".join(map(_spelling, value)) or "none"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _folder_name(text: str) -> str:
+    """The text itself if it is safe. Else its safe parts, and a hash that keeps it distinct."""
+    name = re.sub(r"^doom:", "doom-", text)
+    if re.fullmatch(rf"\w[\w.,+-]{{0,{_LONGEST_NAME}}}", name) and name not in ("logs", "slurm"):
+        return name
+    safe = re.sub(r"[^\w.,+-]+", "-", re.split(r"[/\\]", text)[-1]).strip("-.")[:_LONGEST_NAME]
+    return f"{safe}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}".lstrip("-")
+
+
+def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
+    """Refuse the whole sweep if any run's settings are bad. If it runs `here`, try its game too."""
+    tried: set[tuple[str, ...]] = set()
+    warnings: dict[str, None] = {}
+    for job in jobs:
+        config = yaml.safe_load(_call(script, job, "--print-config")[0])
+        job.steps, job.episodes = config["steps"], config["episodes"]
+        if folder.holds_run(job.run_dir):
+            _require_same_run(job, config, script.Settings)
+        else:
+            folder.require_vacant(job.run_dir)
+        kind = (*job.flags, str(folder.holds_run(job.run_dir)))
+        if here and kind not in tried and not job.is_finished():
+            tried.add(kind)
+            lines = _call(script, job, "--dry-run")[1].splitlines()
+            warnings |= dict.fromkeys(line.removeprefix("warning: ") for line in lines)
+    for warning in warnings:
+        warn(warning)
+
+
+def _call(script: ModuleType, job: Job, flag: str) -> tuple[str, str]:
+    output, errors = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+        try:
+            status = script.main([*job.arguments, flag])
+        except SystemExit:
+            raise UsageError(f"for the script's flags, run {job.script.name} --help.") from None
+    if status > 128:
+        raise KeyboardInterrupt
+    if status:
+        cause = errors.getvalue().rpartition("error: ")[2].strip()
+        raise UsageError(f"{job.name}: {cause} Nothing was started.")
+    return output.getvalue(), errors.getvalue()
+
+
+def _require_same_run(job: Job, config: dict[str, Any], settings_class: type) -> None:
+    for name, saved in read_settings(job.run_dir / folder.CONFIG, settings_class).items():
+        if name not in _MAY_CHANGE and plain(saved) != config.get(name, plain(saved)):
+            raise UsageError(
+                f"{job.run_dir} was run with {name} {plain(saved)}, not {config[name]}. "
+                "Choose another --out for other settings."
+            )
+
+
+@contextlib.contextmanager
+def holding(out: Path) -> Iterator[None]:
+    """Make the sweep's folder, and keep a second sweep out of it."""
+    try:
+        (out / "logs").mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(out / "logs" / ".lock", blocking=False)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"another sweep is using {out}. Stop it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,127 @@
+"""A sweep as a Slurm job array, submitted through submitit."""
+
+import importlib.util
+import json
+import re
+import secrets
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from pixelplay._errors import RunError, UsageError
+from pixelplay._run import folder
+from pixelplay._run.console import plural, say
+from pixelplay._sweep.plan import Job, holding
+from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, WAITING, Status
+
+_POLL_SECONDS = 1, 30  # at first and at most, to spare the cluster's controller
+_WARNING_SECONDS = 120  # before the time limit, to save in
+_TASK = Path(__file__).with_name("slurm_task.py")
+
+
+class Request(NamedTuple):
+    cores: int
+    gpus: int
+    minutes: int
+    memory_gb: int | None
+    partition: str | None
+    at_once: int | None
+    options: list[str]  # NAME=VALUE, for sbatch
+
+
+def require_slurm() -> None:
+    if importlib.util.find_spec("submitit") is None:
+        raise UsageError('--slurm needs submitit. In the checkout, run: pip install ".[slurm]"')
+    if not all(map(shutil.which, ("sbatch", "squeue"))):
+        raise UsageError("--slurm needs Slurm's sbatch and squeue. Run it on a login node.")
+
+
+def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
+    options, record = _sbatch_options(request.options), out / "slurm" / "jobs.json"
+    with holding(out):
+        ids: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
+        queue = _queue()
+        if queue is None:
+            raise RunError("squeue does not answer, so runs that are queued could start twice.")
+        needed = [j for j in jobs if not j.is_finished() and ids.get(j.name) not in queue]
+        if needed:
+            submitted = _submit(needed, out, request, options)
+            ids |= {job.name: id_ for job, id_ in zip(needed, submitted, strict=True)}
+            folder.write_json(record, ids)
+            say(f"Submitted {plural(len(needed), 'run')} as job {submitted[0].split('_')[0]}.")
+    say("The jobs do not need this command to stay. Repeat it to follow them; scancel stops them.")
+    if wait:
+        _follow(jobs, ids).conclude(out)
+
+
+def _sbatch_options(texts: list[str]) -> dict[str, str | bool]:
+    options: dict[str, str | bool] = {"requeue": True}
+    for text in texts:
+        if not (match := re.fullmatch(r"-*([a-z][\w-]*)(?:=(.+))?", text)):
+            raise UsageError(f"--slurm-option takes NAME=VALUE, such as qos=low, not {text!r}.")
+        options[match[1]] = match[2] or True
+    return options
+
+
+def _submit(
+    jobs: list[Job], out: Path, request: Request, options: dict[str, str | bool]
+) -> list[str]:
+    import submitit  # an extra
+
+    place = out / "slurm"
+    place.mkdir(exist_ok=True)
+    plan = place / f"plan-{secrets.token_hex(4)}.json"
+    for job in jobs:
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+    folder.write_json(plan, [{"command": job.command, "log": str(job.log)} for job in jobs])
+    # With our task in the place of its Python, submitit's pickles are written but never read.
+    task = shlex.join([sys.executable, "-P", str(_TASK), str(plan)])
+    executor = submitit.SlurmExecutor(place, python=task)
+    optional = {
+        "partition": request.partition,
+        "gpus_per_node": request.gpus,
+        "mem": request.memory_gb and f"{request.memory_gb}G",
+    }
+    executor.update_parameters(
+        job_name="pixelplay",
+        time=request.minutes,
+        cpus_per_task=request.cores,
+        array_parallelism=request.at_once or len(jobs),
+        signal_delay_s=min(_WARNING_SECONDS, 15 * request.minutes),
+        additional_parameters=options,
+        **{name: value for name, value in optional.items() if value},
+    )
+    try:
+        return [job.job_id for job in executor.map_array(int, range(len(jobs)))]
+    except submitit.core.utils.FailedJobError as error:
+        raise UsageError(f"Slurm refused the jobs: {str(error).strip()}") from None
+
+
+def _queue() -> dict[str, str] | None:
+    """The state of each of this user's jobs, or None while the controller does not answer."""
+    command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i %T"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        return None
+    return dict(line.split()[:2] for line in result.stdout.splitlines())
+
+
+def _follow(jobs: list[Job], ids: dict[str, str]) -> Status:
+    pause: float = _POLL_SECONDS[0]
+    with Status(jobs) as status:
+        while {WAITING, RUNNING} & set(status.states.values()):
+            time.sleep(pause)
+            pause = min(1.1 * pause, _POLL_SECONDS[1])
+            if (queue := _queue()) is None:
+                continue
+            for job in (job for job in jobs if status.states[job.name] != FINISHED):
+                if state := queue.get(ids[job.name]):
+                    status.set(job, WAITING if state == "PENDING" else RUNNING)
+                else:
+                    status.set(job, FINISHED if job.is_finished() else FAILED)
+            status.refresh()
+    return status

@@ -1,0 +1,114 @@
+"""A sweep's status: a live table on a terminal, a line for each change anywhere else."""
+
+import contextlib
+import csv
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from pixelplay._errors import RunError
+from pixelplay._run.console import say
+from pixelplay._sweep.plan import Job
+
+WAITING, RUNNING, FINISHED, STOPPED, FAILED = "waiting", "running", "finished", "stopped", "failed"
+_COLOURS = {RUNNING: "cyan", FAILED: "red", STOPPED: "yellow", WAITING: "dim", FINISHED: "green"}
+_TAIL_BYTES = 16_384
+
+
+def _last_lines(path: Path) -> list[str]:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        return file.read().decode(errors="replace").splitlines()
+    return []
+
+
+def _latest_row(path: Path, needed: str) -> dict[str, str]:
+    """The last row that has a value in the column `needed`. A long log is not read whole."""
+    with contextlib.suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        rows = csv.DictReader([file.readline(), *_last_lines(path)[1:]])
+        return ([row for row in rows if row.get(needed)] or [{}])[-1]
+    return {}
+
+
+def _number(row: dict[str, str], name: str, form: str) -> str:
+    try:
+        return format(float(row[name]), form)
+    except (KeyError, TypeError, ValueError):
+        return ""
+
+
+class Status:
+    def __init__(self, jobs: list[Job]) -> None:
+        self._jobs = {job.name: job for job in jobs}
+        self.states = {job.name: FINISHED if job.is_finished() else WAITING for job in jobs}
+        self._console = Console(highlight=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+        if not self._console.is_terminal:
+            self._console.width = 10_000  # so that a log has no cut names
+        self._console.print(self._table(list(self.states)))
+
+    def set(self, job: Job, state: str) -> None:
+        if state != self.states[job.name] and not self._console.is_terminal:
+            say(f"{job.name}: {state}")
+        self.states[job.name] = state
+
+    def refresh(self) -> None:
+        if self._console.is_terminal:
+            # What does not fit on the screen is the least interesting.
+            order = list(_COLOURS)
+            names = sorted(self.states, key=lambda name: order.index(self.states[name]))
+            room = max(1, self._console.height - 4)
+            self._live.update(self._table(names[:room]), refresh=True)
+
+    def _table(self, names: list[str]) -> Table:
+        counts = Counter(self.states.values())
+        table = Table(box=None, caption=", ".join(f"{n} {state}" for state, n in counts.items()))
+        table.add_column("run", overflow="fold")
+        table.add_column("state")
+        for heading in ("step", "of", "steps/s", "score", "evaluation"):
+            table.add_column(heading, justify="right")
+        for name in names:
+            job, state = self._jobs[name], self.states[name]
+            progress = _latest_row(job.run_dir / "progress.csv", "lr")
+            table.add_row(
+                Text(name),
+                Text(state, _COLOURS[state]),
+                _number(progress, "step", ",.0f"),
+                f"{job.steps:,}",
+                _number(progress, "steps_per_second", ",.0f"),
+                _number(
+                    _latest_row(job.run_dir / "progress.csv", "score_mean"), "score_mean", ".1f"
+                ),
+                _number(_latest_row(job.run_dir / "evaluations.csv", "mean"), "mean", ".1f"),
+            )
+        return table
+
+    def conclude(self, out: Path) -> None:
+        """Say what to do next, and fail if any run did."""
+        failed = [self._jobs[name] for name, state in self.states.items() if state == FAILED]
+        if failed:
+            causes = [
+                f"\n  {job.log}: {(_last_lines(job.log) or ['no output'])[-1]}" for job in failed
+            ]
+            raise RunError(
+                f"{len(failed)} of {len(self.states)} runs failed. Repeat the command to resume "
+                f"them. Their logs end:{''.join(causes)}"
+            )
+        if set(self.states.values()) == {FINISHED}:
+            say(f"Next: python report.py {shlex.quote(str(out))} --out report")
+        else:
+            say("Repeat the command to carry on.")

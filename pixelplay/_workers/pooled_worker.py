@@ -1,0 +1,90 @@
+"""A worker in a process or a thread of its own, which reports to the parent."""
+
+import contextlib
+import copy
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import torch
+
+from pixelplay._compute.devices import tune_process
+from pixelplay._games.base import Episode, Step
+from pixelplay._workers.board import EPISODES, STEPS, UPDATES, Board, Parked, Report
+from pixelplay._workers.worker import Assignment, EpisodeColumns, LossFunction, Scalars, Worker
+
+
+class Place(NamedTuple):
+    """A worker's place in the pool."""
+
+    assignment: Assignment
+    board: Board
+    threads: int
+    update_lock: contextlib.AbstractContextManager[Any]
+
+
+def work(place: Place, pipe: Connection) -> None:
+    tune_process(place.threads)
+    place.assignment.function(place.assignment.settings, _PooledWorker(place, pipe))
+
+
+class _PooledWorker(Worker):
+    def __init__(self, place: Place, pipe: Connection) -> None:
+        super().__init__(place.assignment)
+        self._board, self._lock, self._pipe = place.board, place.update_lock, pipe
+        self._shared_weights = list(self.network.parameters())
+        # Its own copy, so that the weights hold still from acting to the backward pass.
+        self.network = copy.deepcopy(self.network)
+        self._own_weights = list(self.network.parameters())
+        self._unreported_steps = self._updates_at_copy = 0
+
+    @property
+    def step(self) -> int:
+        return self._board.total(STEPS)
+
+    @property
+    def episodes(self) -> int:
+        return self._board.total(EPISODES)
+
+    def keeps_going(self) -> bool:
+        while not self._board.open:
+            self._report([], {})
+            self._pipe.send(Parked(dict(self.rng.bit_generator.state)))
+            if not self._pipe.recv():
+                return False
+        self._rollout_steps = 0
+        self.copy_shared_weights()
+        return True
+
+    def copy_shared_weights(self) -> None:
+        with self._lock, torch.no_grad():
+            self._updates_at_copy = self._board.total(UPDATES)
+            torch._foreach_copy_(self._own_weights, self._shared_weights)
+
+    def copy_to_target(self) -> None:
+        with self._lock:
+            super().copy_to_target()
+
+    def played(self, step: Step, columns: EpisodeColumns | None = None) -> None:
+        self._board.add(self.index, STEPS, len(step.rewards))
+        self._unreported_steps += len(step.rewards)
+        self._rollout_steps += len(step.rewards)
+        if step.episodes:
+            self._board.add(self.index, EPISODES, len(step.episodes))
+            self._report([(e, columns(e.env) if columns else {}) for e in step.episodes], {})
+
+    def _learn(self, loss_function: LossFunction, batch: Any, extra: Scalars) -> None:
+        gradients, metrics = self._gradients(loss_function, batch)
+        with self._lock:
+            staleness = self._board.total(UPDATES) - self._updates_at_copy
+            self._assignment.optimizer.apply(gradients, self._lr)
+            self._board.add(self.index, UPDATES, 1)
+        numbers = {name: value.item() for name, value in metrics.items()}
+        self._report([], numbers | extra | {"staleness": staleness})
+
+    def _report(
+        self, episodes: list[tuple[Episode, dict[str, float]]], metrics: dict[str, float]
+    ) -> None:
+        self._pipe.send(
+            Report(self._unreported_steps, episodes, metrics, max(1, self._rollout_steps))
+        )
+        self._unreported_steps = 0

@@ -1,0 +1,66 @@
+"""From run folders to a page, figures and tables. Runs are grouped by the settings that differ.
+
+Nothing in a run folder is changed, and a run may still be going. See docs/reports.md.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pixelplay import RunError, UsageError
+from pixelplay._errors import exit_status
+from pixelplay._report import figures, groups, page, records, tables
+from pixelplay._run import folder
+from pixelplay._run.console import plural, say, warn
+from pixelplay._settings.flags import PlainParser, whole_number
+
+
+def report(arguments: argparse.Namespace) -> None:
+    out = arguments.out.expanduser()
+    _check_out(out)
+    runs, left_out = records.find([path.expanduser() for path in arguments.runs])
+    study = groups.Study(runs, left_out)
+    intervals = groups.aggregate(study, arguments.resamples)
+    all_tables = tables.build(study, intervals)
+    all_figures = figures.draw(study, intervals)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        page.remove_previous(out)
+        written = [records.write(runs, out)]
+        written += [path for table in all_tables for path in tables.write(table, out)]
+        written += [path for figure in all_figures for path in figures.write(figure, out)]
+        index = page.write(arguments.title, study, all_tables, all_figures, written, out)
+    except OSError as error:
+        raise RunError(f"cannot write the report to {out}: {error.strerror}.") from None
+    for note in study.notes:
+        warn(note)
+    say(tables.as_text(all_tables[0]))
+    say(f"{plural(len(study.runs), 'run')} in {plural(len(study.groups), 'group')}: {index}")
+
+
+def _check_out(out: Path) -> None:
+    if folder.holds_run(out):
+        raise UsageError(f"--out {out} is a run folder. Name a folder for the report alone.")
+    nearest = next(path for path in (out, *out.absolute().parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(f"cannot write to {out}. Choose another --out.")
+    if (out / page.INDEX).exists() and not (out / page.LIST_OF_FILES).exists():
+        raise UsageError(f"{out / page.INDEX} is not an earlier report. Choose another --out.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = PlainParser("report", "RUNS... --out DIR", __doc__)
+    add = parser.add_argument
+    add("runs", nargs="+", type=Path, metavar="RUNS",
+        help=f"run folders, folders that hold them, or a report's {records.FILE}")  # fmt: skip
+    add("--out", type=Path, required=True, metavar="DIR", help="an earlier report here is replaced")
+    add("--title", default="pixelplay report", metavar="TEXT", help="the page's heading")
+    add("--resamples", type=whole_number(at_least=100), default=2000, metavar="N",
+        help="of the bootstrap (default: 2000)")  # fmt: skip
+    return exit_status(lambda: report(parser.parse(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

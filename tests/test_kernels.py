@@ -1,0 +1,156 @@
+"""The compiled kernels and the reuse of acting's outputs, against plain PyTorch."""
+
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import call, tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+import models
+from pixelplay import (
+    Conv2d,
+    GameSpec,
+    Linear,
+    Observation,
+    Optimizer,
+    TrainingSettings,
+    recording_outputs,
+)
+from pixelplay._compute import kernels
+from pixelplay._compute.layers import reusing_outputs
+
+can_compile = shutil.which("cc") and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+needs_kernels = pytest.mark.skipif(not can_compile, reason="needs a C compiler and AVX2")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _kernels_on():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(kernels.SWITCH, "on")
+        kernels.library.cache_clear()
+        yield
+    kernels.library.cache_clear()
+
+
+def with_gradients(function, layer, inputs):
+    outputs = function(inputs)
+    weights = torch.linspace(-1, 1, outputs.numel()).view(outputs.shape)
+    return outputs, *torch.autograd.grad(outputs, [inputs, *layer.parameters()], weights)
+
+
+def assert_alike(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4 * theirs.abs().max().item())
+
+
+@needs_kernels
+@given(
+    batch=st.integers(1, 7),
+    channels=st.sampled_from([1, 3, 4, 16, 48]),
+    outputs=st.sampled_from([8, 16, 48]),
+    kernel=st.integers(1, 5),
+    stride=st.integers(1, 4),
+    padding=st.sampled_from([0, 0, 1]),
+    margins=st.tuples(st.integers(0, 9), st.integers(0, 9)),
+    layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
+)
+def test_a_convolution_is_pytorchs(
+    batch, channels, outputs, kernel, stride, padding, margins, layout
+):
+    torch.manual_seed(0)
+    layer = Conv2d(channels, outputs, kernel, stride, padding)
+    inputs = torch.randn(batch, channels, *(kernel + margin for margin in margins))
+    inputs = inputs.contiguous(memory_format=layout).requires_grad_()
+    theirs = with_gradients(
+        lambda x: torch.conv2d(x, layer.weight, layer.bias, stride, padding), layer, inputs
+    )
+    assert kernels.library()
+    assert_alike(with_gradients(layer, layer, inputs), theirs)
+
+
+@needs_kernels
+@given(st.integers(1, 300), st.integers(1, 600), st.sampled_from([5, 16, 256, 1040]))
+def test_a_dense_layer_is_pytorchs(batch, size, outputs):
+    torch.manual_seed(0)
+    layer, inputs = Linear(size, outputs), torch.randn(batch, size, requires_grad=True)
+    theirs = with_gradients(lambda x: functional.linear(x, *layer.parameters()), layer, inputs)
+    assert_alike(with_gradients(layer, layer, inputs), theirs)
+
+
+@needs_kernels
+def test_the_number_of_threads_changes_no_bit():
+    layer, inputs = Conv2d(32, 64, 4, 2), torch.randn(5, 32, 20, 20, requires_grad=True)
+    results = []
+    for threads in (1, 2, 3):
+        torch.set_num_threads(threads)
+        results.append(with_gradients(layer, layer, inputs)[:3])
+    assert all(all(map(torch.equal, results[0], other)) for other in results[1:])
+
+
+@needs_kernels
+def test_inputs_that_do_not_fit_are_an_error():
+    with pytest.raises(RuntimeError, match="channels"):
+        Conv2d(4, 16, 3)(torch.zeros(1, 3, 8, 8))
+    with pytest.raises(ValueError, match="does not fit"):
+        Conv2d(4, 16, 3)(torch.zeros(1, 4, 2, 8))
+
+
+@needs_kernels
+@pytest.mark.parametrize("centered", [False, True])
+def test_compiled_rmsprop_is_the_plain_one(centered):
+    settings = TrainingSettings(rmsprop_centered=centered, weight_decay=0.1)
+    torch.manual_seed(0)
+    start, gradients = torch.randn(9, 37).T, torch.randn(5, 37, 9)
+    results = []
+    for kind in (torch.float32, torch.float64):  # which the kernels leave to PyTorch
+        weight = start.to(kind, copy=True).requires_grad_()
+        optimizer = Optimizer([weight], settings)
+        for gradient in gradients:
+            optimizer.apply([gradient.to(kind, copy=True)], lr=0.1)
+        results.append(weight.float())
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(
+    "shape",
+    [{"network": "small"}, {"network": "small", "layer_norm": "all"}, {"network": "residual"}],
+)
+def test_outputs_kept_from_acting_give_the_same_gradient(shape, compiled, monkeypatch):
+    if not compiled:
+        monkeypatch.setattr(kernels, "library", lambda: None)
+    torch.manual_seed(0)
+    encoder = models.Encoder(GameSpec((1, 12, 12), 4, 2, 3), models.Architecture(**shape))
+    stack = np.random.default_rng(0).integers(256, size=(7, 4, 12, 12), dtype=np.uint8)
+    states, recordings = Observation(stack, np.ones((7, 2), np.float32)), []
+    for rows in (slice(0, 3), slice(3, 6)):  # the last row is not known
+        with torch.no_grad(), recording_outputs() as outputs:
+            encoder(states.take(rows))
+        recordings.append(outputs)
+
+    def results(encoder):
+        features = encoder(states)
+        return features, *torch.autograd.grad(features.square().sum(), list(encoder.parameters()))
+
+    expected = results(encoder)
+    with reusing_outputs(recordings):
+        assert_alike(results(encoder), expected)
+    changed = copy.deepcopy(encoder)
+    changed.dense[0].weight.data.zero_()
+    with reusing_outputs(recordings):
+        assert_alike([changed(states)[:6]], [expected[0][:6]])  # so they are not computed again
+
+
+def test_without_a_compiler_pytorchs_kernels_are_used(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(kernels, "library", kernels.library.__wrapped__)
+    assert kernels.library() is None
+    monkeypatch.setattr(kernels, "library", lambda: None)
+    assert call("train_dqn", tiny("train_dqn"), "--steps 100 --run-dir", run) == 0
+    assert "PyTorch's kernels" in capsys.readouterr().out

@@ -1,0 +1,146 @@
+"""sweep.py, on this machine and on a real Slurm."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import (
+    ROOT,
+    TINY_NETWORK,
+    alive,
+    call,
+    column,
+    config,
+    contents,
+    descendants,
+    meta,
+    rows,
+    started,
+    succeed,
+    toy,
+    wait_until,
+)
+
+from pixelplay._sweep import local
+
+SHARED = f"-- {TINY_NETWORK} --workers 1 --num-envs 4 --eval-every 0 --log-every 200"
+NOISE = f"--env '{toy('Noise')}'"
+
+
+def runs_in(out):
+    return sorted(path.parent for path in out.rglob("meta.json"))
+
+
+def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
+    out = tmp_path / "my sweep"
+    flags = f"train_option_critic --out '{out}' {NOISE} --vary delib-cost=0,2e-2 --jobs 1 {SHARED}"
+    flags += " --steps 6000"
+    with started("sweep", flags) as process:
+        wait_until(lambda: len(runs_in(out)) == 2 and rows(runs_in(out)[1], "progress"))
+        children = descendants(process)
+        process.kill()
+    wait_until(lambda: not any(map(alive, children)), seconds=15)
+    done, cut = runs_in(out)
+    untouched, saved = contents(done), meta(cut)["step"]
+    assert 0 < saved < 6000
+
+    succeed("sweep", flags)
+    assert contents(done) == untouched
+    assert (meta(cut)["resumes"][0]["step"], meta(cut)["finished"]) == (saved, True)
+    assert [config(run)["delib_cost"] for run in (done, cut)] == [0, 0.02]
+    assert column(cut, "progress", "step") == sorted(set(column(cut, "progress", "step")))
+
+    assert call("sweep", flags, "--lr 0.1") == 2
+    assert "was run with lr" in capsys.readouterr().err
+    succeed("report", out, "--out report")
+    groups = [row["group"] for row in rows(tmp_path / "report", "summary")]
+    assert groups == ["delib_cost=0", "delib_cost=0.02"]
+
+
+def test_one_failure_does_not_stop_the_rest(tmp_path, capsys):
+    games = f"--env '{toy('Faulty')}' '{toy('Noise')}'"
+    assert call("sweep", "train_a3c --out out --jobs 1", games, SHARED, "--steps 600") == 1
+    assert "the cartridge fell out" in capsys.readouterr().err
+    assert [meta(run)["finished"] for run in runs_in(tmp_path / "out")] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("train_a3 --env boxes", "Did you mean train_a3c?"),
+        ("train_a3c --env boxes Pongg", "Did you mean Pong?"),
+        ("train_a3c --env boxes --vary gamma=0.9,1.5", "at most 1"),
+        ("train_a3c --env boxes --vary gama=0.9", "Did you mean gamma?"),
+        ("train_a3c --env boxes --vary lr", "FLAG=A,B"),
+        ("train_a3c --env boxes --vary lr=1 -- --lr 2", "sets --lr itself"),
+        ("train_a3c --env boxes -- --seed 2", "--seeds"),
+        ("train_a3c --env boxes --preset fast", "after --"),
+        ("train_a3c --env boxes --vary resolution=84x84,4x4", "too small"),
+        ("train_dqn --env boxes --vary replay-size=1k,1e9", "GB of memory"),
+        ("train_dqn --env boxes --partition gpu", "add --slurm"),
+    ],
+)
+def test_a_bad_combination_starts_nothing(flags, cause, tmp_path, capsys):
+    assert call("sweep", "--out out", flags) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_any_kind_of_flag_can_vary(capsys):
+    flags = "--vary LSTM=yes,no 'repeats=1 4,none' preset=fast --seeds 3 3 --dry-run"
+    succeed("sweep", "train_a3c.py --out out --env boxes", flags)
+    commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [command[3:5] for command in commands] == [
+        [switch, repeats]
+        for switch in ("--lstm", "--no-lstm")
+        for repeats in ("--repeats=1,4", "--repeats=none")
+    ]
+    assert len({command[-2] for command in commands}) == 4
+
+
+@pytest.mark.parametrize(
+    ("runs", "gpus", "expected"),
+    [
+        (2, 0, [([4, 5], None), ([6, 7], None)]),
+        (9, 0, [([core], None) for core in (4, 5, 6, 7)]),
+        (3, 2, [([4], "5"), ([5], "1"), ([6], "5")]),
+    ],
+)
+def test_runs_share_the_cores_and_gpus(runs, gpus, expected, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 6, 7})
+    monkeypatch.setattr(local, "allowed_cores", lambda: 4)
+    monkeypatch.setattr(local.torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,1")
+    assert local._slots(runs, None, None) == expected
+
+
+_REQUEUE = """
+"$@" --no-wait {flags}
+until [ "$(cat {out}/*/seed-1/progress.csv 2> /dev/null | wc -l)" -gt 2 ]; do sleep 0.1; done
+job=$(squeue --array --noheader --format=%i | sort | head -1)
+scontrol requeue "$job"
+until [ "$(squeue --noheader --format=%T --job "$job")" = PENDING ]; do sleep 0.2; done
+scontrol update JobId="$job" StartTime=now
+"$@" {flags}
+"""
+
+
+@pytest.mark.skipif(
+    not (all(map(shutil.which, ("slurmctld", "munged", "ip"))) and os.geteuid() == 0),
+    reason="needs root, and Debian's slurm-wlm, munge and iproute2",
+)
+def test_a_requeued_job_saves_and_resumes_on_a_real_slurm(tmp_path, tmp_path_factory):
+    flags = f"train_a3c --out out {NOISE} --seeds 1 2 {SHARED} --steps 30k"
+    shell = ["bash", "-ec", _REQUEUE.format(flags=flags, out="out"), "-"]
+    command = [*shell, sys.executable, ROOT / "sweep.py", "--slurm"]
+    cluster = [ROOT / "tools/local-slurm", tmp_path_factory.mktemp("slurm")]
+    subprocess.run([*cluster, *command], check=True, timeout=400)
+    requeued, other = runs_in(tmp_path / "out")
+    assert [meta(run)["finished"] for run in (requeued, other)] == [True, True]
+    assert [0 < resume["step"] < 30_000 for resume in meta(requeued)["resumes"]] == [True]
+    jobs = json.loads((tmp_path / "out/slurm/jobs.json").read_text())
+    assert sorted(jobs.values()) == ["1_0", "1_1"]  # the repeat submitted nothing
