@@ -29,14 +29,21 @@ from helpers import (
 from pixelplay._run.tensor_files import read_tensors
 
 pytestmark = pytest.mark.skipif(
-    not all(map(shutil.which, ("unshare", "nsenter", "ip"))), reason="needs util-linux and iproute2"
+    not all(map(shutil.which, ("unshare", "nsenter"))), reason="needs util-linux"
 )
+_HOLD_LOOPBACK_UP = """
+import fcntl, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+print()
+sys.stdin.read()
+"""
 
 
 @contextlib.contextmanager
 def only_loopback():
     """What to put before a command. torchrun's store listens on every interface that it can see."""
-    start = ["unshare", "--map-root-user", "--net", "sh", "-c", "ip link set lo up && echo && cat"]
+    start = ["unshare", "--map-root-user", "--net", sys.executable, "-uc", _HOLD_LOOPBACK_UP]
     with subprocess.Popen(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("needs network namespaces")

@@ -114,6 +114,29 @@ def test_the_repeat_head_may_be_kept_from_training_the_encoder(reaches):
     assert network.encoder.dense[0].weight.grad.any() == reaches
 
 
+def test_a_centred_policy_gradient_leaves_out_what_all_states_share():
+    gradients, tables = [], {"value_head": [[1, 2, 16, 90]], "policy_head": [[1.0] * 4, [0] * 4]}
+    for centered in (False, True):
+        network = tabular("actor-critic", tables, center_policy_gradient=centered)
+        loss = a3c_loss(network, two_steps(network), train_a3c.Settings())
+        loss.backward()
+        head = network.policy_head
+        gradients.append(
+            (loss, head.weight.grad, head.bias.grad, network.encoder.dense[0].bias.grad)
+        )
+    (loss, weight, bias, below), centred = gradients
+    mean_features = torch.tensor([0.5, 0.5, 0, 0])
+    torch.testing.assert_close(centred, (loss, weight - bias.outer(mean_features), bias, below))
+
+
+def test_shared_heads_add_to_every_option():
+    tables = {"q_head": [[1.0] * 4, [2] * 4], "shared_q_head": [[10.0] * 4]}
+    tables["shared_policy_head"] = [[3.0] * 4, [0] * 4]
+    network = tabular("option-critic", tables, num_options=2, shared_heads=True)
+    q, _, logits = network.heads(network.encoder(seeing(0)))
+    assert (q.tolist(), logits.tolist()) == ([[11, 12]], [[[3, 0], [3, 0]]])
+
+
 def test_binomial_repeats_round_n_at_random():
     tables = {"n_head": [[1.25] * 4], "p_head": [[50.0] * 4]}
     network = tabular("actor-critic", tables, binomial_repeats=True)

@@ -136,6 +136,14 @@ def test_flags_on_resume(script, run, capsys):
     assert meta(run)["resumes"][0]["changed"]["lr"]["to"] == 0.003
 
 
+def test_what_a_preset_has_gained_does_not_reach_an_older_run(run):
+    train("train_a3c", run, "--steps 100 --preset fast")
+    lines = (run / "config.yaml").read_text().splitlines()
+    (run / "config.yaml").write_text("\n".join(x for x in lines if "center_policy" not in x))
+    succeed("train_a3c", "--steps 200 --resume", run)
+    assert config(run)["center_policy_gradient"] is False
+
+
 def test_a_learning_rate_that_has_reached_zero_is_refused(run, capsys):
     train("train_a3c", run, "--steps 100")
     assert call("train_a3c", "--steps 200 --resume", run) == 2

@@ -38,7 +38,7 @@ def runs_in(out):
 def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
     out = tmp_path / "my sweep"
     flags = f"train_option_critic --out '{out}' {NOISE} --vary delib-cost=0,2e-2 --jobs 1 {SHARED}"
-    flags += " --steps 6000"
+    flags += " --steps 3000"
     with started("sweep", flags) as process:
         wait_until(lambda: len(runs_in(out)) == 2 and rows(runs_in(out)[1], "progress"))
         children = descendants(process)
@@ -46,7 +46,7 @@ def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
     wait_until(lambda: not any(map(alive, children)), seconds=15)
     done, cut = runs_in(out)
     untouched, saved = contents(done), meta(cut)["step"]
-    assert 0 < saved < 6000
+    assert 0 < saved < 3000
 
     succeed("sweep", flags)
     assert contents(done) == untouched
@@ -63,7 +63,7 @@ def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
 
 def test_one_failure_does_not_stop_the_rest(tmp_path, capsys):
     games = f"--env '{toy('Faulty')}' '{toy('Noise')}'"
-    assert call("sweep", "train_a3c --out out --jobs 1", games, SHARED, "--steps 600") == 1
+    assert call("sweep", "train_a3c --out out --jobs 1", games, SHARED, "--steps 440") == 1
     assert "the cartridge fell out" in capsys.readouterr().err
     assert [meta(run)["finished"] for run in runs_in(tmp_path / "out")] == [False, True]
 

@@ -4,6 +4,7 @@ import pytest
 from helpers import call, contents, make_games, scores, succeed, tiny, toy
 from PIL import Image, ImageSequence
 
+from pixelplay._play import overlay
 from pixelplay._play.baselines import FixedPolicy
 from pixelplay._play.evaluation import play
 
@@ -39,6 +40,19 @@ def test_a_video_is_the_whole_episode_in_colour_at_real_speed(tmp_path, game, ra
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
     assert len(frames) == report["episodes"][0]["frames"]
     assert np.ptp(frames[-1], axis=2).max() > 30
+
+
+def test_the_overlay_colours_each_frame_by_its_option(run, tmp_path):
+    succeed("train_option_critic", tiny("train_option_critic"), "--steps 20 --run-dir", run)
+    flags = "--episodes 1 --seed 1 --trace trace.npz"
+    assert scores(tmp_path, run, flags, "--overlay --video a.mp4") == scores(tmp_path, run, flags)
+    options = np.load(tmp_path / "trace.npz")["options"]
+    with av.open(str(tmp_path / "a.mp4")) as video:
+        *_, last = (frame.to_ndarray(format="gray") for frame in video.decode(video=0))
+    assert len(set(options)) > 1
+    assert last.shape[0] > last.shape[1]
+    brightness = overlay._OPTION_COLOURS[options] @ [0.299, 0.587, 0.114]
+    assert np.corrcoef(last[-5, -len(options) :], brightness)[0, 1] > 0.9
 
 
 def test_a_gif_lasts_as_long_as_the_episode(tmp_path):

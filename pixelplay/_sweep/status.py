@@ -24,7 +24,7 @@ _TAIL_BYTES = 16_384
 def _last_lines(path: Path) -> list[str]:
     with contextlib.suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        return file.read().decode(errors="replace").splitlines()
+        return file.read().decode(errors="replace").rstrip().splitlines()
     return []
 
 

@@ -3,14 +3,14 @@ steps: 1M
 num_options: 4
 shared_heads: true
 delib_cost: 0.005
-num_envs: 16
+num_envs: 8
 layer_norm: dense
 optimizer: adam
 lr: 1e-3
 lr_end_fraction: 0.1
 optimizer_eps: 1e-5
-return_lambda: 0.8
-entropy_weight: 0.005
+return_lambda: 0.5
+entropy_weight: 0.003
 center_policy_gradient: true
 clip: 2.5
 clip_type: global
@@ -24,7 +24,11 @@ pixels:
 
 doom:
   resolution: 30x40
-  num_envs: 8
+  return_lambda: 0.8
+  entropy_weight: 0.01
+  center_policy_gradient: false
+  num_options: 8
+  delib_cost: 0.01
 
 flappy:
   frame_skip: 3

@@ -1,0 +1,58 @@
+"""Every command in the manual parses against the real flags, and every link leads somewhere."""
+
+import importlib
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, SCRIPTS
+
+from pixelplay._settings.flags import PlainParser
+from pixelplay._settings.presets import canonical_preset
+from pixelplay._settings.training_flags import given_flags
+
+PAGES = [ROOT / "README.md", ROOT / "NOTICE.md", *sorted((ROOT / "docs").glob("*.md"))]
+_COMMAND = (
+    r"(?:python|pixelplay|torchrun[^\n]*?) (train_\w+|test_agent|sweep|report)(?:\.py)? ([^`\n]*)"
+)
+COMMANDS = sorted({found for page in PAGES for found in re.findall(_COMMAND, page.read_text())})
+
+
+class _Parsed(Exception):
+    pass
+
+
+def parse(script, words, monkeypatch):
+    module = importlib.import_module(script)
+    if script in SCRIPTS:
+        flags = given_flags(script, module.Settings, "-", words)
+        if "preset" in flags:
+            canonical_preset(script, flags["preset"])
+        return flags
+
+    def parse_and_stop(*arguments, real=PlainParser.parse):
+        raise _Parsed(real(*arguments))
+
+    with monkeypatch.context() as patch, pytest.raises(_Parsed) as parsed:
+        patch.setattr(PlainParser, "parse", parse_and_stop)
+        module.main(words)
+    if script == "sweep" and "--" in words:
+        parse(parsed.value.args[0].script, words[words.index("--") + 1 :], monkeypatch)
+    return vars(parsed.value.args[0])
+
+
+def test_the_commands_parse(monkeypatch):
+    assert len(COMMANDS) > 20
+    for script, flags in COMMANDS:
+        assert parse(script, shlex.split(flags, comments=True), monkeypatch), flags
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            slugs = [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
+            assert anchor in slugs
