@@ -24,7 +24,6 @@ from pixelplay import (
     TrainingSettings,
     UsageError,
 )
-from pixelplay._compute.machine import own_cores
 from pixelplay._games import atari_names, doom_config, doom_engine, gym_loading
 from pixelplay._games.base import Viewer
 from pixelplay._games.built_in_environment import BUILT_IN_GAMES, BuiltInEnvironment
@@ -46,7 +45,6 @@ _ATARI_DEFAULTS = _SQUARE | {
 }
 _DOOM_DEFAULTS = {"frame_skip": 4, "resolution": Resolution(60, 80), "game_variables": True}
 _FIRE_FRAMES = 4
-_LEAST_ENVS_FOR_A_HELPER = 2
 _MOST_CRASHES_IN_A_ROW = 3
 
 
@@ -81,12 +79,8 @@ def make(
 
 
 def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> "Batch | SplitBatch":
-    """What `make` gives for --num-envs, played in helper processes where that is faster."""
-    helpers = settings.game_processes
-    if helpers is None and not (settings.on_cpu or doom_config.is_doom(settings.env)):
-        spare_cores = own_cores() // getattr(settings, "workers", 1) - 1
-        helpers = min(spare_cores, settings.num_envs // _LEAST_ENVS_FOR_A_HELPER)
-    if not helpers or helpers < 0:
+    """What `make` gives for --num-envs, played in helpers if there are --game-processes."""
+    if not (helpers := settings.game_processes):
         return make(settings, settings.num_envs, seed)
     seeds = _seeds(seed, settings.num_envs)
     return SplitBatch(functools.partial(_start, settings), seeds, spec(settings), helpers)

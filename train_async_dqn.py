@@ -53,9 +53,9 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
     epsilon_steps: int | None = setting(  # type: ignore[assignment]
         None, "steps from one to the other", at_least=0, replaces="epsilon_episodes",
         shown_default="--epsilon-steps-per-env, times the environments")
-    epsilon_steps_per_env: int = setting(
-        100_000, "the same, counted in each environment's own steps", at_least=0,
-        replaces="epsilon_fraction", resets="epsilon_steps")
+    epsilon_steps_per_env: int | None = setting(
+        None, "the same, counted in each environment's own steps", at_least=0,
+        replaces="epsilon_fraction", resets="epsilon_steps", shown_default="100000")
     epsilon_fraction: float | None = setting(
         None, "unless --epsilon-steps is given, it is this share of --steps at the first start",
         at_least=0, at_most=1, resets="epsilon_steps")
@@ -86,7 +86,8 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
         if self.epsilon_steps is None and self.epsilon_fraction is not None:
             self.epsilon_steps = round(self.epsilon_fraction * self.steps)
         elif self.epsilon_steps is None:
-            self.epsilon_steps = self.epsilon_steps_per_env * self.num_envs * self.all_workers
+            own = 100_000 if self.epsilon_steps_per_env is None else self.epsilon_steps_per_env
+            self.epsilon_steps = own * self.num_envs * self.all_workers
 
 
 # fmt: on

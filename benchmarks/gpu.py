@@ -1,7 +1,7 @@
 """Checks every script on a GPU against the CPU, and measures it beside Stable-Baselines3.
 
-It stops after 9 minutes, and says what it had no time for. The exit status is 1 if a check failed;
-a speed below its target is only reported.
+It stops after 9 minutes, and says what it had no time for. The exit status is 1 if a check failed
+or was not reached; a speed below its target is only reported.
 """
 
 import argparse
@@ -145,7 +145,7 @@ def main() -> int:
     if missed := [name for name in names if name not in results]:
         print(f"No time was left for: {', '.join(missed)}")
     save(results, arguments.json)
-    return int(failed)
+    return int(failed or bool(_CHECKS.keys() & missed))
 
 
 if __name__ == "__main__":

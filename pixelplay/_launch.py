@@ -12,6 +12,7 @@ from pixelplay._compute.machine import own_cores
 from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
 from pixelplay._games.base import GameInfo
+from pixelplay._games.split_batch import default_helpers
 from pixelplay._run import folder
 from pixelplay._run.console import copying_console, say, warn
 from pixelplay._run.run import Run
@@ -65,7 +66,9 @@ def launch(
         _check_learning_rate(settings, run.step)
         for warning in idle_flags(settings, flags):
             warn(warning)
-        spare_cores = max(1, own_cores() - (settings.game_processes or 0))
+        if settings.game_processes is None:
+            settings.game_processes = 0 if settings.dry_run else default_helpers(settings)
+        spare_cores = max(1, own_cores() - settings.game_processes)
         tune_process(settings.threads or min(spare_cores, MOST_USEFUL_THREADS))
         torch.manual_seed(settings.seed)
         train(settings, run)

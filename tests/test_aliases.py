@@ -35,6 +35,11 @@ def printed(capsys, script, flags):
             "sticky=0.25 rollout=9 buffer_size=32 weight_decay=0.5 epsilon_start=0.9 "
             "epsilon_steps=16000 target_every=77 resolution=84x60 frame_stack=3 device=cuda:1",
         ),
+        (
+            "train_async_dqn",
+            "--preset doom --num-threads 1 --num-envs 2 --anneal-epsilon-timesteps 100k",
+            "epsilon_steps=200000",
+        ),
         ("train_async_dqn", "--game Pong --game-source Flappy", "env=flappy"),
         (
             "train_dqn",

@@ -33,9 +33,10 @@ def parse(script, words, monkeypatch):
     def parse_and_stop(*arguments, real=PlainParser.parse):
         raise _Parsed(real(*arguments))
 
-    with monkeypatch.context() as patch, pytest.raises(_Parsed) as parsed:
+    with monkeypatch.context() as patch:
         patch.setattr(PlainParser, "parse", parse_and_stop)
-        module.main(words)
+        with pytest.raises(_Parsed) as parsed:
+            module.main(words)
     if script == "sweep" and "--" in words:
         parse(parsed.value.args[0].script, words[words.index("--") + 1 :], monkeypatch)
     return vars(parsed.value.args[0])

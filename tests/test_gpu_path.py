@@ -7,9 +7,10 @@ tensor's value, so a script that would be wrong as a graph is wrong here.
 import contextlib
 
 import numpy as np
+import psutil
 import pytest
 import torch
-from helpers import SCRIPTS, column, same_tensors, succeed, tiny, weights
+from helpers import SCRIPTS, alive, call, column, meta, same_tensors, succeed, tiny, weights
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import models
@@ -102,6 +103,15 @@ def test_helper_processes_play_the_same_games(tmp_path):
     assert column(tmp_path / "0", "episodes", "score") == column(
         tmp_path / "2", "episodes", "score"
     )
+
+
+def test_a_dead_helper_ends_the_run_even_if_its_child_lives_on(run, capsys):
+    assert call("train_dqn", tiny("train_dqn", "Killed"), "--game-processes 1 --run-dir", run) == 1
+    assert "game process 0 was killed" in capsys.readouterr().err
+    child = psutil.Process(int((run.parent / "child").read_text()))
+    assert alive(child)
+    child.kill()
+    assert meta(run)["step"] == 76
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

@@ -1,6 +1,9 @@
 """Tiny games with known answers, used as `--env toy_games.py:NAME`."""
 
 import os
+import signal
+import subprocess
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -56,6 +59,19 @@ class Faulty(Noise):
         self.steps += 1
         if self.steps == 100:
             raise RuntimeError("the cartridge fell out")
+        return super().step(action)
+
+
+class Killed(Noise):
+    """Its process is killed in the 20th step, leaving a child whose id is in the file `child`."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 20:
+            Path("child").write_text(str(subprocess.Popen(["sleep", "60"], close_fds=False).pid))
+            os.kill(os.getpid(), signal.SIGKILL)
         return super().step(action)
 
 

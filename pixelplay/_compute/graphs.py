@@ -25,8 +25,9 @@ Replay = Callable[[], Any]
 def record(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Replay:
     """What repeats `function` on whatever `inputs` then hold, and returns the same outputs."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = function(*inputs)
+    # The outer block puts the stream back even if ending the capture fails.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+        outputs = _map(Tensor.detach, function(*inputs))
 
     def replay() -> Any:
         graph.replay()
@@ -109,7 +110,8 @@ class Captured:
 
         def effects(outputs: Any) -> list[Tensor]:
             changes = [now - then for now, then in zip(state, before, strict=True)]
-            return [*_leaves(outputs), *changes]
+            # AdaGrad counts its steps on the host, and never uses the count.
+            return [*_leaves(outputs), *(c for c in changes if c.device.type == self._device.type)]
 
         expected = effects(_map(_copy, self._function(*inputs)))
         try:

@@ -66,7 +66,8 @@ def end(children: Iterable[Any]) -> None:
 
 
 def describe_death(child: Any) -> str:
-    child.join(1)
+    if child.is_alive():
+        child.join(1)
     code = getattr(child, "exitcode", None) or 0
     if code == -signal.SIGKILL:
         return "was killed (SIGKILL), as happens when memory runs out."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from pixelplay._games.atari_names import find_rom
 
@@ -54,7 +55,7 @@ class GameSpec:
 class Observation(NamedTuple):
     """What the network is given, for a batch of B environments."""
 
-    stack: np.ndarray  # [B, *stack_shape], the oldest screen first
+    stack: np.ndarray  # [B, *stack_shape], the oldest screen first; a tensor once on a GPU
     extras: np.ndarray  # [B, num_extras] float32: game variables and last actions
 
     def take(self, rows: Any) -> "Observation":
@@ -62,7 +63,11 @@ class Observation(NamedTuple):
 
     @staticmethod
     def concatenate(parts: Sequence["Observation"]) -> "Observation":
-        return Observation(*map(np.concatenate, zip(*parts, strict=True)))
+        if len(parts) == 1:
+            return parts[0]
+        stacks, extras = zip(*parts, strict=True)
+        join: Any = torch.cat if isinstance(stacks[0], torch.Tensor) else np.concatenate
+        return Observation(join(stacks), np.concatenate(extras))
 
 
 class Episode(NamedTuple):

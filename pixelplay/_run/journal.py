@@ -27,6 +27,8 @@ def introduce(
     details = [str(device)]
     if device.type == "cpu":
         details += [f"threads {torch.get_num_threads()}", kernels.describe()]
+    if settings.game_processes:
+        details += [f"game processes {settings.game_processes}"]
     if ranks.count() > 1:
         details += [f"{ranks.count()} ranks"]
     say(f"{script} on {settings.env}, seed {settings.seed}")

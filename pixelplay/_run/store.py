@@ -73,6 +73,11 @@ class Store:
         if not resumed:
             return Counts()
         counts = self._restore(Checkpoints(self.path), reseeded=True, step=step)
+        if counts.step != step:
+            raise UsageError(
+                f"rank 0 resumes from step {step:,}, but rank {ranks.index()} cannot read that "
+                "checkpoint. Check that the run folder is shared, and start them again."
+            )
         if own := self.checkpoints.load(warn, up_to=step):
             self._load_parts(own[1], reseeded)
         elif self._learner.replay and step:

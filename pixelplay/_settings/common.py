@@ -134,7 +134,7 @@ class RunSettings:
     game_processes: int | None = setting(
         None, "helper processes that play each worker's environments while it computes",
         at_least=0, at_most=1024, launch=True,
-        shown_default="on a GPU, the spare cores, except for Doom; else 0")
+        shown_default="the spare cores on a GPU; 1 for DQN's small network on Atari; else 0")
     cuda_graphs: bool = setting(True, "with one worker on a GPU, replay acting and updating as "
                                 "CUDA graphs")
     num_envs: int = setting(1, "environments played at once, per worker", at_least=1,
@@ -273,6 +273,12 @@ class ActorCriticSettings(WorkerSettings):
     lr_end_fraction: float = 0.0
     clip: float = 40.0
     classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.center_policy_gradient and self.rollout * self.num_envs == 1:
+            raise UsageError("--center-policy-gradient compares the steps of a batch, and this one "
+                             "has a single step. Raise --rollout or --num-envs, or turn it off.")
 
 
 @dataclass(kw_only=True)

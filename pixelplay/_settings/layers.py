@@ -28,7 +28,7 @@ def merge(settings_class: type, layers: Iterable[Values]) -> Values:
     for layer in layers:
         for name in layer:
             rules = known[name].rules
-            if rules.replaces:
+            if rules.replaces and layer[name] is not None:
                 merged[rules.replaces] = None
             if rules.resets and layer[name] != merged.get(name, layer[name]):
                 merged[rules.resets] = None

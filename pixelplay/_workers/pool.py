@@ -20,6 +20,7 @@ from pixelplay._compute.machine import allowed_cores
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._errors import Interrupted, RunError, UsageError
 from pixelplay._games.base import Observation
+from pixelplay._run.console import warn
 from pixelplay._run.learner import Learner
 from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
@@ -40,6 +41,8 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
     settings, network = run.settings, learner.network
     assert isinstance(settings, WorkerSettings)
     assert settings.workers is not None
+    if settings.workers > 1 and run.device.type == "cuda":
+        warn(f"{settings.workers} workers take turns on one GPU; --workers 1 is usually faster.")
     indices = range(settings.workers)
     optimizers = [
         Optimizer(network.parameters(), settings)

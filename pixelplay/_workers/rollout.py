@@ -37,8 +37,11 @@ class Rollout:
         return to_device(self.array(name), self._device)
 
     def observation_batch(self) -> Observation:
-        """[T * B], time first."""
-        return Observation.concatenate(self.observations)
+        """[T * B], time first. The screens go to a GPU here, once, however often they are used."""
+        if self._device.type == "cpu":
+            return Observation.concatenate(self.observations)
+        stack: Any = torch.cat([to_device(each.stack, self._device) for each in self.observations])
+        return Observation(stack, np.concatenate([each.extras for each in self.observations]))
 
     def discounts(self, gamma: float | np.ndarray) -> Tensor:
         """[T, B]: gamma ([] or [T, B]), or 0 where the return ends."""
