@@ -76,8 +76,9 @@ def build(study: Study, aggregates: Aggregates) -> list[Table]:
         Table(
             "options",
             "Options",
-            "Over the last training episodes, and averaged over seeds: the share of steps at which "
-            "an option ends, its mean length in steps, and the most used option's share of steps.",
+            "Over the last training episodes, and averaged over seeds: the mean of the episodes' "
+            "termination rates, an option's mean length in steps (an episode's end cuts it "
+            "short), and the most used option's share of steps.",
             [row for cell in cells if (row := _options(*cell))],
         ),
         Table(

@@ -1,0 +1,27 @@
+"""The wheel, installed and used away from the checkout."""
+
+import os
+import subprocess
+import sys
+
+from hatchling.builders.wheel import WheelBuilder
+from helpers import ROOT, TINY_NETWORK, meta
+
+
+def test_the_wheel_runs_with_workers_and_presets_and_adds_one_name(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    site = tmp_path / "site"
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--quiet", "--target", site, wheel], check=True)
+    assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "pixelplay"}
+    for path in (*ROOT.glob("*.py"), *ROOT.glob("pixelplay/**/*.*")):
+        inside = path.relative_to(ROOT)
+        installed = site / ("pixelplay/scripts" if path.parent == ROOT else "") / inside
+        assert installed.exists() or path.suffix == ".pyc"
+
+    (tmp_path / "envs.py").write_text("raise ImportError('the user has an envs.py too')")
+    flags = f"train_a3c --env boxes --preset fast {TINY_NETWORK} --workers 2 --steps 400"
+    command = [site / "bin/pixelplay", *flags.split(), "--eval-every", "0", "--run-dir", "run"]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    assert meta(tmp_path / "run")["finished"]
+    assert meta(tmp_path / "run")["commit"] is None  # so it was not the checkout that ran
