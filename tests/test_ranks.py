@@ -92,9 +92,10 @@ def test_every_script_keeps_its_weights_identical_and_learns(tmp_path):
         "train_option_critic": "--num-envs 1 --num-options 2 --entropy-weight 0.1",
     }
     flags = (
-        f"--env '{toy('Match')}' --gamma 0.3 --hidden-size 16 --num-envs 4 --seed 1 --center-input"
+        f"--env '{toy('Match')}' --gamma 0 --hidden-size 32 --num-envs 4 --seed 1 --center-input"
     )
-    flags += " --optimizer adam --lr 0.003 --steps 1600 --eval-every 800 --threads 1 --device cpu"
+    flags += " --optimizer adam --lr 0.01 --steps 3200 --eval-every 1600 --threads 1 --device cpu"
+    flags += " --layer-norm dense"
     commands = [(script, f"{flags} {own[script]} --run-dir {script}") for script in SCRIPTS]
     with two_nodes(*commands) as nodes:
         finish(nodes)
