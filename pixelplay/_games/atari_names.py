@@ -25,8 +25,12 @@ def _roms_by_letters() -> dict[str, str]:
     return {_letters(rom): rom for rom in roms.get_all_rom_ids() if rom not in _TWO_PLAYER}
 
 
+def title(rom_id: str) -> str:
+    return rom_id.title().replace("_", "")
+
+
 def atari_games() -> list[str]:
-    return [rom.title().replace("_", "") for rom in _roms_by_letters().values()]
+    return [title(rom) for rom in _roms_by_letters().values()]
 
 
 def find_rom(name: str) -> Rom | None:

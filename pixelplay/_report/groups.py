@@ -11,18 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelplay._games.atari_names import find_rom
+from pixelplay._games.atari_names import find_rom, title
 from pixelplay._report import statistics
 from pixelplay._report.records import TRAINING, Record
 from pixelplay._report.statistics import Interval
-from pixelplay._settings.common import GameSettings
+from pixelplay._settings.common import GameSettings, LogSettings
 from pixelplay._settings.fields import declared
 
 # These say which run it is, where it ran and what it logged, and not what was learned.
-_INCIDENTAL = {"env", "seed", "device", "cuda_graphs", "parallel", "eval_episodes"} | {
-    "log_every", "save_every", "keep_every", "eval_every",
-    "log_every_episodes", "save_every_episodes",
-}  # fmt: skip
+_INCIDENTAL = {"env", "seed", "device", "cuda_graphs", "parallel", *declared(LogSettings)}
 _PROTOCOL = [name for name in declared(GameSettings) if name != "env"] + ["eval_epsilon"]
 _THRESHOLDS = 101
 _MOST_COMPARED = 8  # groups, of which every pair is compared; past it, each with the first
@@ -32,7 +29,7 @@ def game_of(record: Record) -> str:
     """One name for a game, however it was spelt."""
     name = record.settings["env"]
     if rom := find_rom(name):
-        return rom.id.title().replace("_", "")
+        return title(rom.id)
     return "doom:" + name[5:].lower() if name.lower().startswith("doom:") else name
 
 

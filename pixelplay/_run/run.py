@@ -232,14 +232,14 @@ class Run:
     def _evaluate(self) -> None:
         journal, score = self._journal, None
         if journal and not self._stop.requested and journal.evaluated_step != self.step:
-            self._weights()  # a diverged network is not worth waiting for
+            weights = self._weights()  # first: a diverged network is not worth waiting for
             began, seed = time.monotonic(), self.seed("evaluation", self.step)
             outcome = evaluate(self._learner, self.settings, seed, lambda: self._stop.requested)
             journal.leave_out(time.monotonic() - began)
             score = journal.evaluation(self.step, *outcome) if outcome else None
         self._save()  # so that the best weights are never from a stretch that a resume drops
         if score is not None:
-            self._store.checkpoints.keep_if_best(self._weights(), score)
+            self._store.checkpoints.keep_if_best(weights, score)
         self._confer()  # a stop that cut the evaluation short must not wait for another step
 
     def _weights(self) -> dict[str, Any]:

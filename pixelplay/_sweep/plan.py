@@ -19,6 +19,7 @@ import yaml
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder
 from pixelplay._run.console import warn
+from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import declared, plain
 from pixelplay._settings.files import read_settings
 
@@ -26,10 +27,15 @@ _MOST_RUNS = 10_000
 _LONGEST_NAME = 80
 _OURS = ("--run-dir", "--resume", "--resume-if-exists", "--test", "--print-config", "--dry-run")
 # A repeat of the sweep may change these: they lengthen a run or move it, and leave it the same run.
-_MAY_CHANGE = {"steps", "episodes", "env", "device", "cuda_graphs", "parallel"} | {
-    "log_every", "save_every", "keep_every", "eval_every", "eval_episodes",
-    "log_every_episodes", "save_every_episodes",
-}  # fmt: skip
+_MAY_CHANGE = {
+    "steps",
+    "episodes",
+    "env",
+    "device",
+    "cuda_graphs",
+    "parallel",
+    *declared(LogSettings),
+}
 
 
 @dataclass
