@@ -69,7 +69,9 @@ class Architecture:
     binomial_per_action: bool = False
     num_options: int = 8
     shared_heads: bool = False
+    own_head_scale: float = 1.0
     # These do not shape the weights, so saved ones fit whatever they are.
+    init: str = field(default="torch", compare=False)
     binomial_bias: float = field(default=8.0, compare=False)
     repeat_gradient: bool = field(default=True, compare=False)
     center_policy_gradient: bool = field(default=False, compare=False)
@@ -116,6 +118,8 @@ class Encoder(nn.Module):
                 self.dense.append(nn.LayerNorm(self.size))
             self.dense.append(nn.ReLU(inplace=True))
             inputs = self.size
+        if architecture.init == "he":
+            self.apply(_initialize_for_relu)
 
         # Buffers, so that the statistics are saved and copied with the weights.
         blank = np.zeros((1, *spec.stack_shape), np.float32)
@@ -168,6 +172,14 @@ class Encoder(nn.Module):
         if self._spec.num_extras:
             features = torch.cat([features, to_device(observation.extras, device)], dim=1)
         return self.dense(features)
+
+
+def _initialize_for_relu(layer: nn.Module) -> None:
+    """PyTorch's own start shrinks the signal in each layer, so that all screens look alike."""
+    if isinstance(layer, Conv2d | Linear):
+        assert layer.bias is not None
+        nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.bias)
 
 
 def _whitening(stacks: np.ndarray, mean: Tensor) -> Tensor:
@@ -365,12 +377,15 @@ class ActorCritic(Network):
         """n and the logit of p, each [...], for features [..., size] and actions [...]."""
         features = self._for_repeats(features)
         pair = actions if self.architecture.binomial_per_action else torch.zeros_like(actions)
-        return 1 + pick(self.n_head(features), pair).relu(), pick(self.p_head(features), pair)
+        return pick(self._trials(features), pair), pick(self.p_head(features), pair)
+
+    def _trials(self, features: Tensor) -> Tensor:
+        return 1 + self.n_head(features).relu()
 
     def _read(self, features: Tensor) -> tuple[Tensor, ...]:
         readings = self.policy_head(features), self.value_head(features)[:, 0]
         if self.architecture.binomial_repeats:
-            return *readings, 1 + self.n_head(features).relu(), self.p_head(features).sigmoid()
+            return *readings, self._trials(features), self.p_head(features).sigmoid()
         return (*readings, self.repeat_head(features)) if self.architecture.repeats else readings
 
     def _choose(
@@ -420,8 +435,9 @@ class OptionCritic(Network):
         q = self.q_head(features)
         logits = self.policy_head(features).unflatten(-1, (-1, self.spec.num_actions))
         if self.architecture.shared_heads:
-            q = q + self.shared_q_head(features)
-            logits = logits + self.shared_policy_head(features).unsqueeze(-2)
+            scale = self.architecture.own_head_scale
+            q = scale * q + self.shared_q_head(features)
+            logits = scale * logits + self.shared_policy_head(features).unsqueeze(-2)
         return q, self.termination_head(features).sigmoid(), logits
 
     def _read(self, features: Tensor) -> tuple[Tensor, ...]:

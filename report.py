@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixelplay import RunError, UsageError
-from pixelplay._errors import exit_status
+from pixelplay._errors import exit_status, nearest_existing
 from pixelplay._report import figures, groups, page, records, tables
 from pixelplay._run import folder
 from pixelplay._run.console import plural, say, warn
@@ -43,7 +43,7 @@ def report(arguments: argparse.Namespace) -> None:
 def _check_out(out: Path) -> None:
     if folder.holds_run(out):
         raise UsageError(f"--out {out} is a run folder. Name a folder for the report alone.")
-    nearest = next(path for path in (out, *out.absolute().parents) if os.path.exists(path))
+    nearest = nearest_existing(out)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"cannot write to {out}. Choose another --out.")
     if (out / page.INDEX).exists() and not (out / page.LIST_OF_FILES).exists():

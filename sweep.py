@@ -13,17 +13,16 @@ from pixelplay import UsageError
 from pixelplay._errors import exit_status, suggestion
 from pixelplay._run.console import plural, say
 from pixelplay._settings.flags import PlainParser, whole_number
+from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._sweep import local, plan, slurm
-
-_SCRIPTS = ("train_dqn", "train_async_dqn", "train_a3c", "train_option_critic")
 
 
 def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
     name = Path(arguments.script).name.removesuffix(".py").replace("-", "_")
-    if name not in _SCRIPTS:
+    if name not in TRAINING_SCRIPTS:
         raise UsageError(
-            f"there is no training script {name}; there are {', '.join(_SCRIPTS)}."
-            + suggestion(name, _SCRIPTS)
+            f"there is no training script {name}; there are {', '.join(TRAINING_SCRIPTS)}."
+            + suggestion(name, TRAINING_SCRIPTS)
         )
     script, out = importlib.import_module(name), arguments.out.expanduser().absolute()
     _refuse_idle_flags(arguments)
@@ -59,7 +58,7 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
 def _parser() -> PlainParser:
     parser = PlainParser("sweep", "SCRIPT --out DIR [flags] -- [the script's flags]", __doc__)
     add, count = parser.add_argument, whole_number(at_least=1)
-    add("script", metavar="SCRIPT", help=", ".join(_SCRIPTS))
+    add("script", metavar="SCRIPT", help=", ".join(TRAINING_SCRIPTS))
     add("--out", type=Path, required=True, metavar="DIR", help="holds the run folders and logs")
     add("--env", nargs="+", action="extend", default=[], metavar="GAME", help="the games")
     add("--seeds", nargs="+", action="extend", default=[], type=whole_number(at_least=0),

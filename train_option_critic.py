@@ -36,6 +36,7 @@ from pixelplay._run.option_use import CollapseWatch, OptionUse, option_shares, s
 
 _LOSS_SCALE = 5  # makes a mean over time as large as A3C's sum over its five steps
 _ATARI_EPISODE_FRAMES = 72_000
+_SHARED_HEADS = ("--shared-heads", lambda settings: settings.shared_heads)
 
 # fmt: off
 
@@ -47,6 +48,9 @@ class Settings(ActorCriticSettings):
     num_options: int = setting(8, "how many options", at_least=1, at_most=256, fixed=True)
     shared_heads: bool = setting(False, "each option's value and policy add to ones that all "
                                  "options share, so that every step teaches all", fixed=True)
+    own_head_scale: float = setting(1.0, "multiplies each option's own part, which then learns "
+                                    "more slowly than the shared one", above=0, at_most=1,
+                                    fixed=True, needs=_SHARED_HEADS)
     option_epsilon: float = setting(0.1, "chance that a new option is a random one", at_least=0,
                                     at_most=1)
     delib_cost: float = setting(0.0, "taken from the learning reward when an option ends",

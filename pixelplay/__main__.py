@@ -5,16 +5,9 @@ import sys
 from pathlib import Path
 
 from pixelplay._errors import suggestion
+from pixelplay._settings.presets import TRAINING_SCRIPTS
 
-_SCRIPTS = (
-    "train_dqn",
-    "train_async_dqn",
-    "train_a3c",
-    "train_option_critic",
-    "test_agent",
-    "sweep",
-    "report",
-)
+_SCRIPTS = (*TRAINING_SCRIPTS, "test_agent", "sweep", "report")
 
 
 def main() -> int:

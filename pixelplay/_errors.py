@@ -40,10 +40,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
+def nearest_existing(path: Path) -> Path:
+    """`path`, or else the folder above it in which making it would begin."""
+    return next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
+
+
 def writable_file(name: str) -> Path:
     """Checked at the start, so that long work does not end with nowhere to write."""
     path = Path(name).expanduser()
-    nearest = next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
+    nearest = nearest_existing(path)
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise UsageError(f"cannot write the file {path}. Name a file in a folder you can write to.")
     return path

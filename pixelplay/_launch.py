@@ -12,9 +12,12 @@ from pixelplay._compute.machine import own_cores
 from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
 from pixelplay._games.base import GameInfo
+from pixelplay._games.doom_config import is_doom
+from pixelplay._games.doom_engine import prepare_for_engines
 from pixelplay._games.split_batch import default_helpers
 from pixelplay._run import folder
 from pixelplay._run.console import copying_console, say, warn
+from pixelplay._run.learner import evaluation_envs
 from pixelplay._run.run import Run
 from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
 from pixelplay._settings.fields import declared, recorded
@@ -64,6 +67,8 @@ def launch(
             say(f"{settings.run_dir} finished at step {run.step:,}. Raise {budget} to train on.")
             return
         _check_learning_rate(settings, run.step)
+        if is_doom(settings.env) and not settings.dry_run:
+            prepare_for_engines(_most_environments(settings))
         for warning in idle_flags(settings, flags):
             warn(warning)
         if settings.game_processes is None:
@@ -108,6 +113,12 @@ def _agree_with_other_ranks(settings: TrainingSettings, asked: dict[str, Any]) -
                 f"rank 0 has {name} {first[name]} and rank {rank} has {values.get(name)}. "
                 "Give every machine the same command, and a run folder that they all share."
             )
+
+
+def _most_environments(settings: TrainingSettings) -> int:
+    """At one time. It is better to find now that they do not fit than at the first evaluation."""
+    training = settings.num_envs * getattr(settings, "workers", 1)
+    return training + (evaluation_envs(settings) if settings.eval_every else 0)
 
 
 def _check_learning_rate(settings: TrainingSettings, step: int) -> None:

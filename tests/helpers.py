@@ -11,18 +11,30 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
 import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import envs
 import train_a3c
 from pixelplay import GameSettings
 from pixelplay._run.checkpoints import read_weights
+from pixelplay._run.tensor_files import read_tensors
 
 ROOT = Path(__file__).parents[1]
 WORKER_SCRIPTS = ["train_async_dqn", "train_a3c", "train_option_critic"]
 SCRIPTS = ["train_dqn", *WORKER_SCRIPTS]
 TINY_NETWORK = "--network small --resolution 12x12 --hidden-size 16 --threads 1 --device cpu"
+
+every_script = pytest.mark.parametrize("script", SCRIPTS)
+
+
+def first_in_ci(scripts):
+    """For a costly test of what the scripts share: `make test-slow` tries the others."""
+    first, *others = scripts
+    slow = [pytest.param(script, marks=pytest.mark.slow) for script in others]
+    return pytest.mark.parametrize("script", [first, *slow])
 
 
 def toy(name):
@@ -48,6 +60,10 @@ def call(script, *parts):
 
 def succeed(script, *parts):
     assert call(script, *parts) == 0
+
+
+def train(script, run, flags):
+    succeed(script, tiny(script), flags, "--run-dir", run)
 
 
 @contextlib.contextmanager
@@ -92,6 +108,18 @@ def rows(run, name):
 
 def column(run, name, key):
     return [float(row[key]) for row in rows(run, name) if row[key]]
+
+
+def curve(run, tag):
+    return EventAccumulator(str(run / "tensorboard")).Reload().Scalars(tag)
+
+
+def checkpoints(run):
+    return sorted((run / "checkpoints").glob("step-*[0-9]"))
+
+
+def saved_state(run):
+    return read_tensors(checkpoints(run)[-1] / "state.safetensors")
 
 
 def meta(run):

@@ -6,12 +6,24 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 import vizdoom
-from helpers import alive, call, descendants, make_games, rows, scores, started, wait_until
+from helpers import (
+    alive,
+    call,
+    descendants,
+    every_script,
+    make_games,
+    rows,
+    scores,
+    started,
+    tiny,
+    wait_until,
+)
 
 import envs
 from pixelplay._games.doom_actions import action_set
@@ -73,13 +85,23 @@ def test_a_cfg_as_people_save_it_gives_the_same_game(tmp_path, encoding):
         ("AMMO2 }", "AMMO2", None, "line 7"),
     ],
 )
-def test_a_wrong_scenario_is_named_before_training(tmp_path, capsys, old, new, wad, named):
+@every_script
+def test_a_wrong_scenario_is_named_before_training(script, tmp_path, capsys, old, new, wad, named):
     path = scenario(tmp_path / "maps", CLEAN.replace(old, new))
     if wad:
         (path.parent / "my map.wad").write_bytes(wad)
-    assert call("train_dqn", "--env", path) == 2
+    assert call(script, "--env", path) == 2
     assert named in capsys.readouterr().err
     assert not (tmp_path / "runs").exists()
+
+
+@every_script
+def test_engines_that_will_not_fit_are_refused_at_the_start(script, tmp_path, monkeypatch, capsys):
+    """Those that train would fit. The first evaluation's would not."""
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 * 10**6))
+    assert call(script, tiny(script), "--env doom:basic --eval-every 1M") == 2
+    assert "14 Doom engines" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
 
 
 def test_without_the_package_the_message_says_how_to_install_it(monkeypatch, capsys):

@@ -34,6 +34,17 @@ def test_encoder_sizes(network, screen, flat, width):
     assert built(random_observations(spec, 2)).shape == (2, 6)
 
 
+def test_hes_first_weights_keep_the_size_of_the_signal():
+    spec = GameSpec((1, 84, 84), 4, 0, 6)
+    states = random_observations(spec, 8)
+    inputs = np.square(states.stack / 255).mean()
+    he, plain = (
+        build(spec, init=init).features(states).square().mean() for init in ("he", "torch")
+    )
+    assert inputs / 2 < he < 2 * inputs
+    assert plain < inputs / 100
+
+
 def test_dueling_values_average_to_the_state_value():
     spec = GameSpec((1, 12, 12), 1, 0, 6)
     network, states = build(spec, network="small", dueling=True), random_observations(spec, 5)

@@ -129,12 +129,15 @@ def test_a_centred_policy_gradient_leaves_out_what_all_states_share():
     torch.testing.assert_close(centred, (loss, weight - bias.outer(mean_features), bias, below))
 
 
-def test_shared_heads_add_to_every_option():
+@pytest.mark.parametrize(("scale", "values"), [(1, [11, 12]), (0.5, [10.5, 11])])
+def test_shared_heads_add_to_every_option(scale, values):
     tables = {"q_head": [[1.0] * 4, [2] * 4], "shared_q_head": [[10.0] * 4]}
     tables["shared_policy_head"] = [[3.0] * 4, [0] * 4]
-    network = tabular("option-critic", tables, num_options=2, shared_heads=True)
+    network = tabular(
+        "option-critic", tables, num_options=2, shared_heads=True, own_head_scale=scale
+    )
     q, _, logits = network.heads(network.encoder(seeing(0)))
-    assert (q.tolist(), logits.tolist()) == ([[11, 12]], [[[3, 0], [3, 0]]])
+    assert (q.tolist(), logits.tolist()) == ([values], [[[3, 0], [3, 0]]])
 
 
 def test_binomial_repeats_round_n_at_random():

@@ -174,6 +174,11 @@ def test_a_flag_that_depends_on_another_gets_a_warning(capsys):
     assert capsys.readouterr().err == "warning: --dueling-size does nothing without --dueling.\n"
 
 
+def test_a_frame_skip_beside_learned_repeats_gets_a_warning(capsys):
+    succeed("train_a3c", tiny("train_a3c"), "--steps 40 --repeats 3 --frame-skip 2")
+    assert "--frame-skip does nothing" in capsys.readouterr().err
+
+
 def test_an_epsilon_fraction_overrides_the_steps_of_a_preset(printed):
     flags = "--preset doom --steps 1M --epsilon-fraction 0.1"
     assert printed(flags, script="train_async_dqn")["epsilon_steps"] == 100_000

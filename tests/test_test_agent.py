@@ -1,7 +1,7 @@
 import av
 import numpy as np
 import pytest
-from helpers import call, contents, make_games, scores, succeed, tiny, toy
+from helpers import call, contents, every_script, make_games, scores, succeed, tiny, toy, train
 from PIL import Image, ImageSequence
 
 from pixelplay._play import overlay
@@ -11,7 +11,7 @@ from pixelplay._play.evaluation import play
 
 @pytest.fixture
 def trained(run):
-    succeed("train_dqn", tiny("train_dqn"), "--steps 100 --run-dir", run)
+    train("train_dqn", run, "--steps 100")
     return run
 
 
@@ -69,14 +69,16 @@ def test_a_vector_game_is_recorded_through_its_renderer(tmp_path):
         assert video.streams.video[0].width == 600
 
 
-def test_watching_needs_a_display(trained, capsys, monkeypatch):
-    assert call("train_dqn", "--test --resume", trained) == 2
+@every_script
+def test_watching_needs_a_display(script, run, capsys, monkeypatch):
+    train(script, run, "--steps 100")
+    assert call(script, "--test --resume", run) == 2
     assert "--video" in capsys.readouterr().err
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    untouched = contents(trained)
-    succeed("train_dqn", "--test --max-episode-frames 5 --resume", trained)
+    untouched = contents(run)
+    succeed(script, "--test --max-episode-frames 5 --resume", run)
     assert "episode 1: score" in capsys.readouterr().out
-    assert contents(trained) == untouched
+    assert contents(run) == untouched
 
 
 @pytest.mark.parametrize(

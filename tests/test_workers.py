@@ -11,9 +11,11 @@ from helpers import (
     column,
     config,
     descendants,
+    first_in_ci,
     meta,
     rows,
     same_tensors,
+    saved_state,
     started,
     succeed,
     tiny,
@@ -22,11 +24,6 @@ from helpers import (
 )
 
 from pixelplay._run.tensor_files import read_tensors
-
-
-def saved_learner(run):
-    newest = max((run / "checkpoints").glob("step-*"))
-    return read_tensors(newest / "state.safetensors")["learner"]
 
 
 @pytest.mark.parametrize("parallel", ["processes", "threads"])
@@ -44,7 +41,7 @@ def test_two_workers_count_every_step_and_train_one_network(
     assert column(run, "progress", "staleness")
     first, _, last = sorted((run / "checkpoints").glob("kept-*"))
     assert not same_tensors(read_tensors(first)["network"], read_tensors(last)["network"])
-    (statistics,) = saved_learner(run)["optimizer-0"].values()
+    (statistics,) = saved_state(run)["learner"]["optimizer-0"].values()
     squares = [entry.get("radicand", entry.get("exp_avg_sq")) for entry in statistics.values()]
     untouched = config(run)["optimizer_eps"] if config(run)["optimizer"] == "rmsprop" else 0
     assert all(square.max() > untouched for square in squares)
@@ -61,16 +58,17 @@ def test_one_worker_is_the_same_in_a_process_as_in_a_thread(tmp_path):
 def test_private_statistics_are_saved_and_the_workers_may_change_on_resume(run):
     flags = "--parallel threads --no-shared-statistics --lr-steps 1M --workers 2 --steps 1000"
     succeed("train_option_critic", tiny("train_option_critic"), flags, "--run-dir", run)
-    learner = saved_learner(run)
+    learner = saved_state(run)["learner"]
     assert not same_tensors(learner["optimizer-0"], learner["optimizer-1"])
     succeed("train_option_critic", "--workers 3 --steps 4000 --resume", run)
     assert set(column(run, "episodes", "worker")) == {0, 1, 2}
 
 
 @pytest.mark.parametrize("parallel", ["processes", "threads"])
-def test_a_game_that_raises_ends_the_run_with_a_checkpoint(parallel, run, capsys):
+@first_in_ci(WORKER_SCRIPTS)
+def test_a_game_that_raises_ends_the_run_with_a_checkpoint(script, parallel, run, capsys):
     flags = f"--workers 2 --parallel {parallel} --run-dir"
-    assert call("train_a3c", tiny("train_a3c", "Faulty"), flags, run) == 1
+    assert call(script, tiny(script, "Faulty"), flags, run) == 1
     message = capsys.readouterr().err
     assert "worker 0 failed" in message or "worker 1 failed" in message
     assert "the cartridge fell out" in message
@@ -78,8 +76,9 @@ def test_a_game_that_raises_ends_the_run_with_a_checkpoint(parallel, run, capsys
 
 
 @pytest.mark.parametrize(("victim", "status"), [("worker", 1), ("parent", -9), ("group", 130)])
-def test_no_process_outlives_a_kill_or_a_ctrl_c(run, victim, status):
-    with started("train_a3c", tiny("train_a3c"), "--workers 2 --run-dir", run) as process:
+@first_in_ci(WORKER_SCRIPTS)
+def test_no_process_outlives_a_kill_or_a_ctrl_c(script, run, victim, status):
+    with started(script, tiny(script), "--workers 2 --run-dir", run) as process:
         wait_until(lambda: {row["worker"] for row in rows(run, "episodes")} >= {"0", "1"})
         children = descendants(process)
         if victim == "group":
@@ -96,7 +95,8 @@ def test_no_process_outlives_a_kill_or_a_ctrl_c(run, victim, status):
     assert (meta(run)["step"] > 0) == (victim != "parent")
 
 
-def test_the_default_workers_follow_the_cores_allowed(monkeypatch, capsys):
+@pytest.mark.parametrize("script", WORKER_SCRIPTS)
+def test_the_default_workers_follow_the_cores_allowed(script, monkeypatch, capsys):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
-    succeed("train_a3c", "--device cpu --print-config")
+    succeed(script, "--device cpu --print-config")
     assert {"workers: 1", "num_envs: 16"} <= set(capsys.readouterr().out.splitlines())

@@ -89,6 +89,24 @@ class Counted(Noise):
         return super().step(action)
 
 
+class Uneven(Noise):
+    """Each copy has an episode length of its own, and adds its id to `finished` at each end."""
+
+    length = None
+
+    def reset(self, *, seed=None, options=None):
+        first = super().reset(seed=seed)
+        self.length, self.time = self.length or self.np_random.integers(20, 200), 0
+        return first
+
+    def step(self, action):
+        self.time += 1
+        if self.time == self.length:
+            with open("finished", "a") as file:
+                print(id(self), file=file)
+        return self._picture(), 1.0, self.time == self.length, False, {}
+
+
 class Recall(gymnasium.Env):
     """Shows one of two cues, then nothing; the fourth action scores 1 if it names the cue."""
 

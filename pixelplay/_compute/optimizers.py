@@ -29,34 +29,47 @@ class RMSProp(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        settings, lr = group["settings"], group["lr"]
-        decay, rate = settings.rmsprop_decay, 1 - settings.rmsprop_decay
-        floor = rate * group["eps"]
+        settings = group["settings"]
         for weights in group["params"]:
-            gradient, state = weights.grad, self.state[weights]
-            radicand, mean = state["radicand"], state["mean"] if settings.rmsprop_centered else None
+            state = self.state[weights]
+            mean = state["mean"] if settings.rmsprop_centered else None
             if settings.weight_decay:
-                gradient.add_(weights, alpha=settings.weight_decay)
-            if weights.is_cpu and weights.dtype == torch.float32 and (fast := kernels.library()):
-                if gradient.stride() != weights.stride():
-                    gradient = _laid_out_as(weights, gradient)
-                addresses = [t if t is None else t.data_ptr() for t in (gradient, radicand, mean)]
-                size, threads = weights.numel(), torch.get_num_threads()
-                fast.rmsprop(size, weights.data_ptr(), *addresses, lr, decay, rate, floor, threads)
-                continue
-            torch.add(weights.new_full((), floor), radicand, alpha=decay, out=radicand)
-            scratch = None
-            if mean is not None:
-                scratch = gradient - mean
-                mean.add_(scratch, alpha=rate)
-                radicand.addcmul_(scratch, scratch, value=decay * rate)
-            else:
-                radicand.addcmul_(gradient, gradient, value=rate)
-            divisor = torch.sqrt(radicand, out=scratch)
-            if isinstance(lr, Tensor):
-                weights.addcdiv_(gradient * lr, divisor, value=-1)
-            else:
-                weights.addcdiv_(gradient, divisor, value=-lr)
+                weights.grad.add_(weights, alpha=settings.weight_decay)
+            compiled = weights.is_cpu and weights.dtype == torch.float32 and kernels.library()
+            (_compiled_rmsprop if compiled else _plain_rmsprop)(
+                weights, state["radicand"], mean, group["lr"], settings.rmsprop_decay, group["eps"]
+            )
+
+
+def _plain_rmsprop(
+    weights: Any, radicand: Tensor, mean: Tensor | None, lr: Any, decay: float, eps: float
+) -> None:
+    gradient, rate = weights.grad, 1 - decay
+    torch.add(weights.new_full((), rate * eps), radicand, alpha=decay, out=radicand)
+    scratch = None
+    if mean is not None:
+        scratch = gradient - mean
+        mean.add_(scratch, alpha=rate)
+        radicand.addcmul_(scratch, scratch, value=decay * rate)
+    else:
+        radicand.addcmul_(gradient, gradient, value=rate)
+    divisor = torch.sqrt(radicand, out=scratch)
+    if isinstance(lr, Tensor):
+        weights.addcdiv_(gradient * lr, divisor, value=-1)
+    else:
+        weights.addcdiv_(gradient, divisor, value=-lr)
+
+
+def _compiled_rmsprop(
+    weights: Any, radicand: Tensor, mean: Tensor | None, lr: Any, decay: float, eps: float
+) -> None:
+    library, gradient, rate = kernels.library(), weights.grad, 1 - decay
+    assert library is not None
+    if gradient.stride() != weights.stride():
+        gradient = _laid_out_as(weights, gradient)
+    addresses = [t if t is None else t.data_ptr() for t in (weights, gradient, radicand, mean)]
+    threads = torch.get_num_threads()
+    library.rmsprop(weights.numel(), *addresses, lr, decay, rate, rate * eps, threads)
 
 
 def _update_rule(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:

@@ -54,8 +54,8 @@ def prepare_for_engines(count: int) -> None:
         if free < count * _ENGINE_BYTES:
             raise UsageError(
                 f"{count} Doom engines need {count * _ENGINE_BYTES // 10**6} MB in /dev/shm, and "
-                f"{free // 10**6} MB are free. Lower --num-envs and --eval-episodes, or enlarge "
-                "it (Docker: --shm-size 1g)."
+                f"{free // 10**6} MB are free. Enlarge it (Docker: --shm-size 1g), or lower "
+                "--num-envs, --workers and --eval-episodes."
             )
 
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from pixelplay._compute import ranks
 from pixelplay._errors import RunError, writable_file
-from pixelplay._settings.common import GameSettings
+from pixelplay._settings.common import GameSettings, learns_repeats
 
 _RECENT_EPISODES = 20
 _copies: list[Path] = []
@@ -64,9 +64,8 @@ def plural(count: int, noun: str) -> str:
 
 def describe_protocol(game: GameSettings) -> str:
     screen = f"{game.resolution} {'colour' if game.color else 'grey'}"
-    learns_repeats = any(getattr(game, name, None) for name in ("repeats", "binomial_repeats"))
     parts = [
-        "learned repeats" if learns_repeats else f"skip {game.frame_skip}",
+        "learned repeats" if learns_repeats(game) else f"skip {game.frame_skip}",
         f"stack {game.frame_stack}",
         screen if game.resolution else "vectors",
         game.crop and f"crop {','.join(map(str, game.crop))}",

@@ -87,8 +87,8 @@ def read_meta(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path / META} cannot be read ({error!r}). Restore it.") from None
 
 
-def require_vacant(path: Path) -> None:
-    """Refuse a folder that holds anything but the remains of a start that was killed."""
+def require_vacant(path: Path, log_file: str | None = None) -> None:
+    """Refuse a folder that holds anything but `log_file` and the remains of a killed start."""
     if holds_run(path):
         raise UsageError(
             f"{path} already holds a run. Add --resume-if-exists to carry it on, "
@@ -98,6 +98,8 @@ def require_vacant(path: Path) -> None:
         raise UsageError(f"--run-dir {path} is a file. Name a folder.")
     names = set(os.listdir(path)) if os.path.isdir(path) else set()
     ours = {_LOCK, META, META + PARTIAL, CONFIG + PARTIAL} if _LOCK in names else set()
+    log = Path(log_file or path).expanduser().resolve()
+    ours |= {name for name in names if log.is_relative_to((path / name).resolve())}
     if names - ours:
         raise UsageError(f"{path} is not empty. Choose a new or empty --run-dir.")
 

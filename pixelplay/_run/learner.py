@@ -49,6 +49,10 @@ class _Stopped(Exception):
     pass
 
 
+def evaluation_envs(settings: TrainingSettings) -> int:
+    return min(settings.eval_episodes, _MOST_EVALUATION_ENVS)
+
+
 def evaluate(
     learner: Learner, settings: TrainingSettings, seed: list[int], stopping: Callable[[], bool]
 ) -> tuple[list[Episode], Counter[tuple[int, int]]] | None:
@@ -65,7 +69,7 @@ def evaluate(
 
     count, epsilon = settings.eval_episodes, getattr(settings, "eval_epsilon", 0.0)
     try:
-        with learner.make_games(min(count, _MOST_EVALUATION_ENVS), seed) as games:
+        with learner.make_games(evaluation_envs(settings), seed) as games:
             rng = np.random.default_rng(seed)
             return play(learner.network, games, count, rng, epsilon, on_step=on_step), taken
     except _Stopped:

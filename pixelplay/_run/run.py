@@ -54,7 +54,7 @@ class Run:
             self.step, self.episodes = meta["step"], meta["episodes"]
             self._was_finished = meta["finished"]
         elif self._path:
-            folder.require_vacant(self._path)
+            folder.require_vacant(self._path, settings.log_file)
         self._launch_step = self.step
 
     @property

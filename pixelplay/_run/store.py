@@ -53,7 +53,8 @@ class Store:
             self._warn_of(changed)
             self._meta["resumes"].append({"step": counts.step, "changed": changed, **launch})
         else:
-            folder.require_vacant(self.path)  # again, now that no other job can be starting here
+            # Again, now that no other job can be starting here.
+            folder.require_vacant(self.path, self._settings.log_file)
             self._meta = {"format": folder.FORMAT, "script": script, **launch, "resumes": []}
         self.write_meta(counts, finished=False)
         folder.write_atomically(self.path / folder.CONFIG, as_yaml(self._settings).encode())

@@ -15,6 +15,15 @@ FAMILIES = (*PIXEL_FAMILIES, "vectors")
 
 _RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
 _FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
+_FIXED_REPEAT = (
+    "a fixed repeat, and this agent picks its own",
+    lambda settings: not learns_repeats(settings),
+)
+
+
+def learns_repeats(settings: object) -> bool:
+    return any(getattr(settings, name, None) for name in ("repeats", "binomial_repeats"))
+
 
 # fmt: off
 
@@ -26,7 +35,7 @@ class GameSettings:
     env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
                        "Gymnasium id, or path/to/file.py:factory", fixed=True, metavar="GAME")
     frame_skip: int = setting(1, "frames that an action is held for, unless the agent picks "
-                              "its own repeats", at_least=1,
+                              "its own repeats", at_least=1, needs=_FIXED_REPEAT,
                               shown_default="4 for Atari and most of Doom, else 1")
     frame_stack: int = setting(4, "how many of the latest screens the network sees", at_least=1,
                                at_most=32, fixed=True, shown_default="4; 1 for vectors")
@@ -77,6 +86,8 @@ class NetworkSettings:
                               choices=("off", "dense", "all"), fixed=True)
     center_input: bool = setting(False, "subtract the mean screen of early play and scale by "
                                  "its spread, in place of dividing by 255", fixed=True)
+    init: str = setting("torch", "the encoder's first weights: PyTorch's, or He's, which are 2.4 "
+                        "times as large and have no bias", choices=("torch", "he"), fixed=True)
 
 
 @dataclass(kw_only=True)
@@ -240,6 +251,7 @@ class WorkerSettings(TrainingSettings):
 
     steps: int = 80_000_000
     network: str = "nips"
+    init: str = "he"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,6 +12,7 @@ from pixelplay._settings.common import FAMILIES, PIXEL_FAMILIES
 from pixelplay._settings.fields import declared
 from pixelplay._settings.files import parse_mapping, read_mapping
 
+TRAINING_SCRIPTS = ("train_dqn", "train_async_dqn", "train_a3c", "train_option_critic")
 _FOLDER = Path(__file__).parent.parent / "_presets"
 
 

@@ -2,6 +2,7 @@
 steps: 1M
 num_envs: 16
 layer_norm: dense
+init: torch
 optimizer: adam
 lr: 1e-3
 lr_end_fraction: 0.1

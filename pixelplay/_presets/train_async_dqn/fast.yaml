@@ -9,6 +9,7 @@ epsilon_fraction: 0.05
 eval_epsilon: 0.001
 num_envs: 8
 layer_norm: dense
+init: torch
 optimizer: adam
 lr: 1e-3
 lr_end_fraction: 0.1

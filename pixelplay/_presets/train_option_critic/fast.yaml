@@ -2,15 +2,17 @@
 steps: 1M
 num_options: 4
 shared_heads: true
-delib_cost: 0.005
-num_envs: 8
+own_head_scale: 0.2
+delib_cost: 0.0003
+num_envs: 16
 layer_norm: dense
+init: torch
 optimizer: adam
 lr: 1e-3
 lr_end_fraction: 0.1
 optimizer_eps: 1e-5
-return_lambda: 0.5
-entropy_weight: 0.003
+return_lambda: 0.8
+entropy_weight: 0.005
 center_policy_gradient: true
 clip: 2.5
 clip_type: global
@@ -24,7 +26,8 @@ pixels:
 
 doom:
   resolution: 30x40
-  return_lambda: 0.8
+  num_envs: 8
+  own_head_scale: 1
   entropy_weight: 0.01
   center_policy_gradient: false
   num_options: 8
