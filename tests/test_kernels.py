@@ -32,6 +32,7 @@ needs_kernels = pytest.mark.skipif(not can_compile, reason="needs a C compiler a
 def _kernels_on():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(kernels.SWITCH, "on")
+        patch.setattr(kernels, "serve_dense_layers", lambda: True)
         kernels.library.cache_clear()
         yield
     kernels.library.cache_clear()

@@ -5,46 +5,66 @@
 #include <omp.h>
 #include <stdint.h>
 
-typedef float Vector __attribute__((vector_size(32), aligned(4)));
+// A tile's sums, its vectors of b and one number of a nearly fill the registers: 29 of 32, or 15 of 16.
+#ifdef __AVX512F__
+enum { LANES = 16, WIDEST = 4 };
+#else
+enum { LANES = 8, WIDEST = 2 };
+#endif
 
 enum {
-    LANES = 8,
-    // A tile's 12 sums, two vectors of b and one number of a fill 15 of AVX2's 16 registers.
     TILE_ROWS = 6,
-    TILE_COLUMNS = 2 * LANES,
+    TILE_COLUMNS = 16,  // of the narrowest tile
     // A block of b stays in the second-level cache while every row of a passes over it.
     BLOCK_DEPTH = 256,
     BLOCK_COLUMNS = 512,
     BLOCK_SIZE = 32768,
 };
 
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
+
 static inline int64_t least(int64_t x, int64_t y) { return x < y ? x : y; }
 
-// Adds to, or with `start` writes, up to TILE_ROWS rows of TILE_COLUMNS results.
+// The vectors across the next tile, when so many are left.
+static inline int64_t width_for(int64_t left) { return left >= WIDEST ? WIDEST : least(left, 2); }
+
+// Adds to, or with `start` writes, `rows` rows of `width` vectors of results.
 static inline __attribute__((always_inline)) void tile(
-    const int rows, int64_t depth, const float *a, const int64_t *a_rows, const int64_t *a_columns,
-    const Vector *panel, float *out, const int64_t *out_rows, const float *start)
+    const int rows, const int width, int64_t depth, const float *a, const int64_t *a_rows,
+    const int64_t *a_columns, const Vector *panel, float *out, const int64_t *out_rows,
+    const int64_t *out_columns, const Vector *start)
 {
-    Vector sums[TILE_ROWS][2] = {0};
+    Vector sums[TILE_ROWS][WIDEST] = {0};
     const float *row[TILE_ROWS];
     for (int i = 0; i < rows; i++) row[i] = a + a_rows[i];
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; k++) {
-        Vector left = panel[2 * k], right = panel[2 * k + 1];
         int64_t column = a_columns[k];
 #pragma GCC unroll 6
-        for (int i = 0; i < rows; i++) {
-            sums[i][0] += row[i][column] * left;
-            sums[i][1] += row[i][column] * right;
-        }
+        for (int i = 0; i < rows; i++)
+#pragma GCC unroll 4
+            for (int v = 0; v < width; v++) sums[i][v] += row[i][column] * panel[width * k + v];
     }
 #pragma GCC unroll 6
-    for (int i = 0; i < rows; i++) {
-        Vector *result = (Vector *)(out + out_rows[i]);
-        const Vector *before = start ? (const Vector *)start : result;
-        result[0] = before[0] + sums[i][0];
-        result[1] = before[1] + sums[i][1];
-    }
+    for (int i = 0; i < rows; i++)
+#pragma GCC unroll 4
+        for (int v = 0; v < width; v++) {
+            Vector *result = (Vector *)(out + out_rows[i] + out_columns[v * LANES]);
+            *result = (start ? start[v] : *result) + sums[i][v];
+        }
+}
+
+// Copies `length` rows of `vectors` from b, so that each tile reads its panel in memory's order.
+static inline void pack(Vector *block, const float *b, int64_t columns, int64_t length, int64_t vectors)
+{
+    for (int64_t step = 0; step < length; step++)
+        for (int64_t v = 0, width; v < vectors; v += width) {
+            width = width_for(vectors - v);
+            const Vector *from = (const Vector *)(b + step * columns) + v;
+#pragma GCC unroll 4
+            for (int64_t w = 0; w < WIDEST; w++)
+                if (w < width) block[v * length + step * width + w] = from[w];
+        }
 }
 
 // out[out_rows[i] + out_columns[j]] = start[j] + sum over k of a[a_rows[i] + a_columns[k]] * b[k][j]
@@ -71,25 +91,23 @@ void product(
         }
         for (int64_t j = first_column; j < end_column; j += BLOCK_COLUMNS)
             for (int64_t k = 0; k < depth; k += block_depth) {
-                int64_t panels = least(BLOCK_COLUMNS, end_column - j) / TILE_COLUMNS;
+                int64_t vectors = least(BLOCK_COLUMNS, end_column - j) / LANES;
                 int64_t length = least(block_depth, depth - k);
-                for (int64_t step = 0; step < length; step++)
-                    for (int64_t p = 0; p < panels; p++) {
-                        const Vector *from = (const Vector *)(b + (k + step) * columns + j) + 2 * p;
-                        block[2 * (p * length + step)] = from[0];
-                        block[2 * (p * length + step) + 1] = from[1];
-                    }
+                pack(block, b + k * columns + j, columns, length, vectors);
                 for (int64_t i = first_row, height; i < end_row; i += height) {
                     // Tiles end with their group, so overlapping rows always add in one order.
                     height = least(TILE_ROWS, group > 1 ? group - i % group : end_row - i);
-                    for (int64_t p = 0; p < panels; p++) {
-                        int64_t column = j + p * TILE_COLUMNS;
-#define TILE(ROWS)                                                                       \
-    case ROWS:                                                                           \
-        tile(ROWS, length, a, a_rows + i, a_columns + k, block + 2 * p * length,         \
-             out + out_columns[column], out_rows + i, start && !k ? start + column : 0); \
-        break;
-                        switch (height) { TILE(1) TILE(2) TILE(3) TILE(4) TILE(5) TILE(6) }
+                    for (int64_t v = 0, width; v < vectors; v += width) {
+                        width = width_for(vectors - v);
+                        int64_t column = j + v * LANES;
+                        const Vector *first = start && !k ? (const Vector *)(start + column) : 0;
+// Each shape is compiled on its own, so that its sums stay in registers.
+#define TILE(ROWS, WIDTH)                                                        \
+    if (WIDTH <= WIDEST && height == ROWS && width == WIDTH)                     \
+        tile(ROWS, WIDTH, length, a, a_rows + i, a_columns + k, block + v * length, \
+             out, out_rows + i, out_columns + column, first);
+#define TILES(ROWS) TILE(ROWS, 1) TILE(ROWS, 2) TILE(ROWS, 4)
+                        TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
                     }
                 }
             }

@@ -13,11 +13,13 @@ from pathlib import Path
 
 import torch
 
+from pixelplay._compute.machine import processor_name
 from pixelplay._errors import UsageError
 
 SWITCH = "PIXELPLAY_KERNELS"
 _SOURCE = Path(__file__).with_suffix(".c")
-_FLAGS = "-O3 -mavx2 -mfma -ffp-contract=fast -fno-math-errno -fopenmp -shared -fPIC"
+_FLAGS = "-O3 -mfma -ffp-contract=fast -fno-math-errno -fopenmp -shared -fPIC"
+_INSTRUCTIONS = {"AVX2": "-mavx2", "AVX512": "-mavx512f"}
 _COUNT, _POINTER, _NUMBER = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float
 
 
@@ -35,6 +37,12 @@ def library() -> ctypes.CDLL | None:
     return loaded
 
 
+@functools.cache
+def serve_dense_layers() -> bool:
+    """PyTorch's plain product is Intel's, and beats ours on Intel's processors alone."""
+    return "Intel" not in processor_name()
+
+
 def describe() -> str:
     if library():
         return "compiled kernels"
@@ -45,13 +53,16 @@ def _wanted() -> bool:
     asked = os.environ.get(SWITCH, "").lower() or "auto"
     if asked not in ("auto", "on", "off"):
         raise UsageError(f"{SWITCH} must be auto, on or off, not {asked!r}.")
-    # With AVX-512, PyTorch's kernels have vectors twice as wide as ours.
-    suitable = {"auto": ("AVX2",), "on": ("AVX2", "AVX512"), "off": ()}[asked]
-    return sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in suitable
+    suitable = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in _INSTRUCTIONS
+    return suitable and asked != "off"
+
+
+def _flags() -> str:
+    return f"{_FLAGS} {_INSTRUCTIONS[torch.backends.cpu.get_cpu_capability()]}"
 
 
 def _load() -> ctypes.CDLL:
-    identity = _SOURCE.read_bytes() + f"{_FLAGS}{platform.libc_ver()}".encode()
+    identity = _SOURCE.read_bytes() + f"{_flags()}{platform.libc_ver()}".encode()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pixelplay")
     path = cache / f"kernels-{hashlib.sha256(identity).hexdigest()[:16]}.so"
     try:
@@ -68,6 +79,6 @@ def _load() -> ctypes.CDLL:
 
 def _compile(folder: Path) -> Path:
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    command = [*compiler, *_FLAGS.split(), str(_SOURCE), "-o", str(folder / "kernels.so")]
+    command = [*compiler, *_flags().split(), str(_SOURCE), "-o", str(folder / "kernels.so")]
     subprocess.run(command, check=True, capture_output=True, timeout=120)
     return folder / "kernels.so"

@@ -134,7 +134,7 @@ class _Convolution(torch.autograd.Function):
 class _Product(torch.autograd.Function):
     @staticmethod
     def compute(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if _suits_kernels(inputs, weight):
+        if _suits_kernels(inputs, weight) and kernels.serve_dense_layers():
             return products.multiply(inputs, weight.T, bias)
         return functional.linear(inputs, weight, bias)
 
@@ -147,6 +147,7 @@ class _Product(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
-        multiply = products.multiply if _suits_kernels(inputs, weight) else torch.mm
+        compiled = _suits_kernels(inputs, weight) and kernels.serve_dense_layers()
+        multiply = products.multiply if compiled else torch.mm
         of_inputs = gradient @ weight if ctx.needs_input_grad[1] else None
         return None, of_inputs, multiply(inputs.T, gradient).T, gradient.sum(0)
