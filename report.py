@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixelplay import RunError, UsageError
-from pixelplay._errors import exit_status, nearest_existing
+from pixelplay._errors import exit_status
+from pixelplay._paths import nearest_existing
 from pixelplay._report import figures, groups, page, records, tables
 from pixelplay._run import folder
 from pixelplay._run.console import plural, say, warn
 from pixelplay._settings.flags import PlainParser, whole_number
+
+_LIST_OF_FILES = ".report-files"
 
 
 def report(arguments: argparse.Namespace) -> None:
@@ -25,13 +28,16 @@ def report(arguments: argparse.Namespace) -> None:
     intervals = groups.aggregate(study, arguments.resamples)
     all_tables = tables.build(study, intervals)
     all_figures = figures.draw(study, intervals)
+    names = [page.INDEX, records.FILE]
+    names += [name for each in (*all_tables, *all_figures) for name in each.files]
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        page.remove_previous(out)
-        written = [records.write(runs, out)]
-        written += [path for table in all_tables for path in tables.write(table, out)]
-        written += [path for figure in all_figures for path in figures.write(figure, out)]
-        index = page.write(arguments.title, study, all_tables, all_figures, written, out)
+        _make_room(out, names)
+        records.write(runs, out)
+        for table in all_tables:
+            tables.write(table, out)
+        for figure in all_figures:
+            figures.write(figure, out)
+        index = page.write(arguments.title, study, all_tables, all_figures, out)
     except OSError as error:
         raise RunError(f"cannot write the report to {out}: {error.strerror}.") from None
     for note in study.notes:
@@ -46,8 +52,18 @@ def _check_out(out: Path) -> None:
     nearest = nearest_existing(out)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"cannot write to {out}. Choose another --out.")
-    if (out / page.INDEX).exists() and not (out / page.LIST_OF_FILES).exists():
-        raise UsageError(f"{out / page.INDEX} is not an earlier report. Choose another --out.")
+
+
+def _make_room(out: Path, names: list[str]) -> None:
+    """Remove an earlier report's files, and overwrite nothing else."""
+    listing = out / _LIST_OF_FILES
+    earlier = listing.read_text().split() if listing.exists() else []
+    for name in (name for name in names if name not in earlier and (out / name).exists()):
+        raise UsageError(f"{out / name} is not from an earlier report. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    for name in earlier:
+        (out / Path(name).name).unlink(missing_ok=True)
+    listing.write_text("".join(f"{name}\n" for name in names))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

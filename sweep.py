@@ -6,7 +6,7 @@ Flags after -- go to every run. See docs/sweeps.md.
 import argparse
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pixelplay import UsageError
@@ -26,27 +26,31 @@ def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
         )
     script, out = importlib.import_module(name), arguments.out.expanduser().absolute()
     _refuse_idle_flags(arguments)
-    if arguments.slurm:
-        slurm.require_slurm()
     jobs = plan.make_jobs(script, out, arguments.env, arguments.seeds, arguments.vary, shared_flags)
+    start = _launcher(arguments, jobs, out)
     say(f"Checking {plural(len(jobs), 'run')}.")
     plan.check(script, jobs, here=not arguments.slurm)
     if arguments.dry_run:
-        for job in jobs:
-            say(job.shown_command)
-    elif arguments.slurm:
-        request = slurm.Request(
-            cores=arguments.cores_per_run or 1,
-            gpus=arguments.gpus_per_run or 0,
-            minutes=arguments.minutes or 24 * 60,
-            memory_gb=arguments.memory_gb,
-            partition=arguments.partition,
-            at_once=arguments.jobs,
-            options=arguments.slurm_option,
-        )
-        slurm.run_jobs(jobs, out, request, wait=not arguments.no_wait)
+        say("\n".join(job.shown_command for job in jobs))
     else:
-        local.run_jobs(jobs, out, arguments.jobs, arguments.cores_per_run)
+        start()
+
+
+def _launcher(arguments: argparse.Namespace, jobs: list[plan.Job], out: Path) -> Callable[[], None]:
+    if not arguments.slurm:
+        slots = local.slots_for(len(jobs), out, arguments.jobs, arguments.cores_per_run)
+        return lambda: local.run_jobs(jobs, out, slots)
+    request = slurm.Request(
+        cores=arguments.cores_per_run or 1,
+        gpus=arguments.gpus_per_run or 0,
+        minutes=arguments.minutes or 24 * 60,
+        memory_gb=arguments.memory_gb,
+        partition=arguments.partition,
+        at_once=arguments.jobs,
+        options=slurm.sbatch_options(arguments.slurm_option),
+    )
+    slurm.require_slurm()
+    return lambda: slurm.run_jobs(jobs, out, request, wait=not arguments.no_wait)
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace) -> None:

@@ -15,8 +15,9 @@ import envs
 import models
 from pixelplay import Decision, Episode, GameSettings, Observation, Step, UsageError, setting
 from pixelplay._compute.devices import choose_device, tune_process
-from pixelplay._errors import exit_status, writable_file
+from pixelplay._errors import exit_status
 from pixelplay._games.trust import require_trusted, trust
+from pixelplay._paths import writable_file
 from pixelplay._play.baselines import FixedPolicy
 from pixelplay._play.evaluation import Policy, play, score_summary
 from pixelplay._play.overlay import Overlay

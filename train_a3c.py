@@ -63,6 +63,10 @@ class Settings(RepeatSettings, MemorySettings, ActorCriticSettings):
             raise UsageError("--repeats and --binomial-repeats are two ways to pick the repeat. "
                              "Give --repeats none or --no-binomial-repeats.")
 
+    @property
+    def learns_repeats(self) -> bool:
+        return self.binomial_repeats or bool(self.repeats)
+
 
 # fmt: on
 
@@ -102,7 +106,7 @@ def work(settings: Settings, worker: Worker) -> None:
 def _with_returns(
     rollout: Rollout, network: models.ActorCritic, settings: Settings, step: int
 ) -> _Batch:
-    learns_repeats = settings.binomial_repeats or bool(settings.repeats)
+    learns_repeats = settings.learns_repeats
     gamma: float | np.ndarray = settings.gamma
     if settings.discount_by_repeat:
         gamma = gamma ** (rollout.array("repeats") if learns_repeats else settings.frame_skip)
@@ -163,7 +167,7 @@ def _entropy_weight(settings: Settings, step: int) -> float:
 def train(settings: Settings, run: Run) -> None:
     architecture = models.architecture("actor-critic", settings)
     logged = ["entropy_weight", "loss", "policy_loss", "value_loss", "entropy", "mean_value"]
-    if settings.binomial_repeats or settings.repeats:
+    if settings.learns_repeats:
         logged += ["mean_repeat", "repeat_entropy"]
     learner = Learner(
         network=models.build(envs.spec(settings), architecture).to(run.device),

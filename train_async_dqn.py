@@ -67,7 +67,6 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
     passes: int = setting(1, "times that each rollout is learned from", at_least=1, at_most=1000)
     buffer_size: int = setting(0, "learn from a sample of each environment's last N transitions; "
                                "0 is no buffer", at_least=0, at_most=10_000)
-    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
 
     rollout: int = 16
     loss: str = "squared"

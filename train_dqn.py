@@ -53,7 +53,6 @@ class Settings(RepeatSettings, QLearningSettings):
     train_every: int = setting(4, "steps for each update", at_least=1)
     n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
     double: bool = setting(False, "the online network picks the action to bootstrap from")
-    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
     dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
                                 at_least=0, at_most=16_384, fixed=True,
                                 needs=("--dueling", lambda settings: settings.dueling))

@@ -19,10 +19,12 @@ import models
 import test_agent
 from pixelplay import (
     ActorCriticSettings,
+    CollapseWatch,
     Columns,
     GameInfo,
     Learner,
     Observation,
+    OptionUse,
     Rollout,
     Run,
     UsageError,
@@ -32,7 +34,6 @@ from pixelplay import (
     setting,
     to_device,
 )
-from pixelplay._run.option_use import CollapseWatch, OptionUse, option_shares, share_columns
 
 _LOSS_SCALE = 5  # makes a mean over time as large as A3C's sum over its five steps
 _ATARI_EPISODE_FRAMES = 72_000
@@ -110,7 +111,7 @@ def work(settings: Settings, worker: Worker) -> None:
             state = models.OptionState(decision.options, decision.switched)
 
             batch = _batch(rollout, np.stack(switches))
-            shares = option_shares(rollout.array("options"), settings.num_options)
+            shares = use.shares(rollout.array("options"))
             worker.learn(_option_critic_loss, batch, acted=rollout, **shares)
 
 
@@ -184,7 +185,7 @@ def train(settings: Settings, run: Run) -> None:
         make_games=functools.partial(envs.make, settings),
         columns=Columns(
             episodes=OptionUse.columns(settings.num_options),
-            progress=[*logged, "termination_rate", *share_columns(settings.num_options)],
+            progress=[*logged, "termination_rate", *OptionUse.share_columns(settings.num_options)],
         ),
         watch=CollapseWatch(settings.num_options),
     )

@@ -5,7 +5,7 @@ from pixelplay._compute.devices import to_device
 from pixelplay._compute.layers import Conv2d, Linear, recording_outputs
 from pixelplay._compute.machine import require_memory
 from pixelplay._compute.optimizers import Optimizer
-from pixelplay._compute.schedules import TargetClock, crossed, exploration, linear
+from pixelplay._compute.schedules import TargetClock, exploration, linear
 from pixelplay._errors import RunError, UsageError
 from pixelplay._games.base import (
     Environment,
@@ -22,6 +22,7 @@ from pixelplay._run.console import warn
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Columns
 from pixelplay._run.metrics import EpisodeValues
+from pixelplay._run.option_use import CollapseWatch, OptionUse
 from pixelplay._run.run import Run
 from pixelplay._settings.common import (
     ActorCriticSettings,
@@ -41,6 +42,7 @@ from pixelplay._workers.worker import Worker
 
 __all__ = [
     "ActorCriticSettings",
+    "CollapseWatch",
     "Columns",
     "Conv2d",
     "Decision",
@@ -57,6 +59,7 @@ __all__ = [
     "NetworkSettings",
     "Observation",
     "Optimizer",
+    "OptionUse",
     "Outcome",
     "QLearningSettings",
     "RepeatSettings",
@@ -71,7 +74,6 @@ __all__ = [
     "Worker",
     "WorkerSettings",
     "__version__",
-    "crossed",
     "exploration",
     "has_room",
     "launch",

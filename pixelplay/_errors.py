@@ -7,7 +7,6 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 
@@ -38,20 +37,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     word = re.sub(r"learning[-_]?rate", "lr", word.lower())
     nearest = difflib.get_close_matches(word, by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
-
-
-def nearest_existing(path: Path) -> Path:
-    """`path`, or else the folder above it in which making it would begin."""
-    return next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
-
-
-def writable_file(name: str) -> Path:
-    """Checked at the start, so that long work does not end with nowhere to write."""
-    path = Path(name).expanduser()
-    nearest = nearest_existing(path)
-    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
-        raise UsageError(f"cannot write the file {path}. Name a file in a folder you can write to.")
-    return path
 
 
 @contextlib.contextmanager

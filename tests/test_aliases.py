@@ -43,6 +43,11 @@ def printed(capsys, script, flags):
         ("train_async_dqn", "--game Pong --game-source Flappy", "env=flappy"),
         (
             "train_dqn",
+            "--episodes 5 Pong -exp --epsilon-end 0.2 --epsilon-episodes 7",
+            "env=Pong epsilon_schedule=exponential epsilon_end=0.2 epsilon_episodes=7",
+        ),
+        (
+            "train_dqn",
             "-e 2 KungFuMaster-v0 -g 0.9 -lr 0.1 -b 64 -mc 5000 -tf 5 -ar 2 --stack_frames 3 -rp 8 "
             "-rss 500 -mne 0.2 -dl -1e-3 -lf 3 -cf 4",
             "env=KungFuMaster-v0 episodes=2 gamma=0.9 lr=0.1 batch_size=64 replay_size=5000 "
@@ -71,6 +76,10 @@ def test_exponential_epsilon_falls_at_the_given_rate(flags, rate, capsys):
         ("-dl 0.1", "negative"),
         ("-b 8 --batch-size 16", "an alias"),
         ("--t-max 5", "unknown argument"),
+        ("--mem_capp 5", "Did you mean --mem_cap?"),
+        ("--double yes", "unknown argument yes"),
+        ("-dl -0.1 --epsilon-episodes 5", "an alias"),
+        ("--save-path runs --resume-if-exists", "--folder-name"),
     ],
 )
 def test_a_bad_alias_is_named(flags, cause, capsys):
@@ -89,6 +98,12 @@ def test_folders_files_and_intervals_in_episodes(tmp_path):
     older = min(int(path.name[5:]) for path in (run / "checkpoints").glob("step-*"))
     assert 30 <= sum(int(row["step"]) <= older for row in rows(run, "episodes")) < 35
     assert f"Finished at step {meta(run)['step']:,}" in (tmp_path / "logs/a.txt").read_text()
+
+    succeed("train_a3c", "--load-folder runs/a --save-path models --episodes 50")
+    assert meta(run)["episodes"] >= 50
+    assert not (tmp_path / "models").exists()
+    succeed("train_a3c", "--model-prefix runs/a --load-epoch latest --episodes 1")
+    assert meta(tmp_path / "runs/a-from-latest")["finished"]
 
 
 @pytest.mark.slow

@@ -59,6 +59,22 @@ def test_seeds_are_pooled_and_other_settings_are_not(tmp_path, capsys):
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_a_setting_that_one_run_did_not_record_is_a_difference(tmp_path):
+    write_run(tmp_path / "runs/a", 1, seed=1)
+    write_run(tmp_path / "runs/b", 2, seed=2, init="he")
+    assert summary(tmp_path, "group") == [("init=he",), ("init=unrecorded",)]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_file_of_the_users_is_not_overwritten(tmp_path, capsys):
+    write_run(tmp_path / "runs/a", 1)
+    (tmp_path / "summary.tex").write_text("mine")
+    assert call("report", "runs --out .") == 2
+    assert "summary.tex" in capsys.readouterr().err
+    assert (tmp_path / "summary.tex").read_text() == "mine"
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_familys_own_settings_make_no_groups(tmp_path):
     write_run(tmp_path / "runs/a", 1, frame_skip=4)
     write_run(tmp_path / "runs/b", 2, env="doom:health_gathering", frame_skip=10)

@@ -104,6 +104,9 @@ def refusal(capsys, script, *parts):
         ("--learning-start 5", "--learning-starts"),
         ("--steps many", "--steps"),
         ("--steps 1.5", "whole"),
+        ("--steps 50.000", "50 or 50000"),
+        ("--env 'Flappy Bird'", "Did you mean flappy"),
+        ("--env ''", "empty"),
         ("--steps", "expected one argument"),
         ("--lr nan", "--lr"),
         ("--gamma 2", "at most 1"),
@@ -137,6 +140,8 @@ def test_bad_flags(capsys, tmp_path, flags, named):
         ("double: perhaps", "true or false"),
         ("lr: [1, 2]", "one value"),
         ("lr: {a: 1}", "nested"),
+        ("repeats: [[1, 2]]", "nested list"),
+        ("lr: 1\n---\n", "second document"),
         ("lr = 1", "name: value"),
         ("lr: [", "not valid YAML"),
         ("lr: " + "[" * 1000, "nests"),
@@ -164,9 +169,24 @@ def test_a_run_folder_runs_no_code_that_the_user_has_not_named(capsys, run, tmp_
     assert "--env" in refusal(capsys, "test_agent", run)
     assert "--env" in refusal(capsys, "train_dqn", "--resume", run)
     assert "--env" in refusal(capsys, "train_dqn", "--config", run / "config.yaml")
+    (tmp_path / "copy.yaml").write_bytes((run / "config.yaml").read_bytes())
+    assert "--env" in refusal(capsys, "train_dqn", "--config copy.yaml")
     assert not (tmp_path / "ran").exists()
     succeed("test_agent", run, "--episodes 1 --env theirs.py:Noise")
     assert (tmp_path / "ran").exists()
+
+
+def test_a_run_folder_cannot_name_a_file_to_write(run, tmp_path):
+    succeed("train_dqn", tiny("train_dqn"), "--steps 8 --run-dir", run)
+    (run / "config.yaml").write_text(yaml.safe_dump(config(run) | {"log_file": "theirs.txt"}))
+    succeed("train_dqn", "--steps 16 --resume", run)
+    succeed("train_dqn", "--run-dir again --config", run / "config.yaml")
+    assert not (tmp_path / "theirs.txt").exists()
+
+
+def test_the_users_own_settings_file_may_name_code(printed, tmp_path):
+    (tmp_path / "mine.yaml").write_text(f"env: {toy('Noise')}")
+    assert printed("--config mine.yaml")["env"] == toy("Noise")
 
 
 def test_a_flag_that_depends_on_another_gets_a_warning(capsys):

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -82,6 +83,9 @@ def test_one_failure_does_not_stop_the_rest(tmp_path, capsys):
         ("train_a3c --env boxes --vary resolution=84x84,4x4", "too small"),
         ("train_dqn --env boxes --vary replay-size=1k,1e9", "GB of memory"),
         ("train_dqn --env boxes --partition gpu", "add --slurm"),
+        ("train_dqn --env boxes --steps 5", "after --"),
+        ("train_dqn --env boxes --dry-run --cores-per-run 5000", "--cores-per-run is"),
+        ("train_dqn --env boxes --dry-run --slurm --slurm-option =", "NAME=VALUE"),
     ],
 )
 def test_a_bad_combination_starts_nothing(flags, cause, tmp_path, capsys):
@@ -110,12 +114,41 @@ def test_any_kind_of_flag_can_vary(capsys):
         (3, 2, [([4], "5"), ([5], "1"), ([6], "5")]),
     ],
 )
-def test_runs_share_the_cores_and_gpus(runs, gpus, expected, monkeypatch):
+def test_runs_share_the_cores_and_gpus(runs, gpus, expected, monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 6, 7})
     monkeypatch.setattr(local, "allowed_cores", lambda: 4)
     monkeypatch.setattr(local.torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,1")
-    assert local._slots(runs, None, None) == expected
+    assert local.slots_for(runs, tmp_path, None, None) == expected
+
+
+def test_a_repeat_keeps_the_share_of_cores_and_may_lengthen_the_schedule(tmp_path, capsys):
+    flags = f"train_a3c --out out {NOISE} {SHARED}"
+    succeed("sweep", flags, "--steps 40")
+    (share,) = local.slots_for(9, tmp_path / "out", None, None)
+    assert len(share.cores) == local.allowed_cores()
+    assert call("sweep", "--dry-run", flags, "--steps 80") == 2
+    succeed("sweep", "--seeds 1 2 --dry-run", flags, "--steps 80 --lr-steps 80")
+    assert "will not pool" not in capsys.readouterr().err
+    succeed("sweep", "--seeds 1 2 --dry-run", flags, "--steps 80 --lr-end-fraction 0.5")
+    assert "lr_steps 40 and 80" in capsys.readouterr().err
+
+
+def test_near_its_time_limit_a_task_stops_its_run_and_requeues_only_itself(tmp_path):
+    (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > asked')
+    (tmp_path / "scontrol").chmod(0o755)
+    run = "trap 'touch saved; exit 143' TERM; sleep 0.3; touch ready; while :; do sleep 0.05; done"
+    (tmp_path / "plan").write_text(json.dumps([{}, {"command": ["sh", "-c", run], "log": "log"}]))
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1"}
+    with subprocess.Popen(
+        [sys.executable, "-P", ROOT / "pixelplay/_sweep/slurm_task.py", "plan"],
+        env=slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        start_new_session=True,
+    ) as task:
+        wait_until((tmp_path / "ready").exists)
+        os.killpg(task.pid, signal.SIGUSR2)
+    assert (tmp_path / "saved").exists()
+    assert (tmp_path / "asked").read_text() == "requeue 7_1\n"
 
 
 _REQUEUE = """

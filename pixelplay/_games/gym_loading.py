@@ -73,7 +73,8 @@ def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.E
         hint = suggestion(name, [*other_games, *gymnasium.registry])
         raise UsageError(f"there is no game {name!r}.{hint}") from None
     except (gymnasium.error.Error, ImportError, ValueError) as error:
-        raise UsageError(f"cannot make the game {name!r}: {error}") from None
+        hint = suggestion(name, other_games)
+        raise UsageError(f"cannot make the game {name!r}: {error}{hint}") from None
     return env
 
 

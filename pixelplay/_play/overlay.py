@@ -57,11 +57,12 @@ class Overlay:
         height = _LINE * len(self._lines) + 2 * _MARGIN + _TIMELINE * has_options
         panel = np.full((height, width, 3), _BACKGROUND, np.uint8)
         for row, texts in enumerate(self._lines, 1):
+            ink = _INK
+            if self._option is not None and row == len(self._lines):  # the timeline's key
+                ink = _OPTION_COLOURS[self._option % len(_OPTION_COLOURS)].tolist()
             for x, text in zip((_MARGIN, width - 100), texts, strict=True):
                 where = x, _LINE * row
-                cv2.putText(
-                    panel, text, where, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA
-                )
+                cv2.putText(panel, text, where, cv2.FONT_HERSHEY_SIMPLEX, 0.45, ink, 1, cv2.LINE_AA)
         if self._option is not None:
             self._options.append(self._option)
             colours = _OPTION_COLOURS[np.array(self._options)[-width:] % len(_OPTION_COLOURS)]

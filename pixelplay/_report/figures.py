@@ -42,6 +42,10 @@ class Drawing(NamedTuple):
     caption: str
     figure: Figure
 
+    @property
+    def files(self) -> list[str]:
+        return [f"{self.name}.{suffix}" for suffix in ("png", "pdf")]
+
 
 def draw(study: Study, aggregates: Aggregates) -> list[Drawing]:
     styles = {
@@ -57,13 +61,12 @@ def draw(study: Study, aggregates: Aggregates) -> list[Drawing]:
         ]
 
 
-def write(drawing: Drawing, out: Path) -> list[Path]:
-    paths = [out / f"{drawing.name}.{suffix}" for suffix in ("png", "pdf")]
+def write(drawing: Drawing, out: Path) -> None:
+    paths = [out / name for name in drawing.files]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the page and the tables have the name whole
         drawing.figure.savefig(paths[0], dpi=110)
         drawing.figure.savefig(paths[1], metadata={"CreationDate": None})
-    return paths
 
 
 def _wrapped(text: str, width: int = 44) -> str:

@@ -84,7 +84,9 @@ class Study:
     def _protocol_notes(self) -> Iterable[str]:
         for game in self.games:
             firsts = [runs[0] for runs in self.on(game).values()]
-            if keys := [key for key in _PROTOCOL if _differ(firsts, key)]:
+            # Scripts without an evaluation epsilon do not differ from those with one.
+            having = {key: [run for run in firsts if key in run.settings] for key in _PROTOCOL}
+            if keys := [key for key, runs in having.items() if _differ(runs, key)]:
                 yield (
                     f"runs on {game} have different protocols ({', '.join(keys)}). They are not "
                     "pooled, and their scores are not directly comparable."
@@ -96,10 +98,11 @@ class Study:
                 others = [*self.on(game).values(), *self.groups[label].values()]
                 expected = {run.settings["seed"] for cell in others for run in cell}
                 missing = expected - {run.settings["seed"] for run in runs}
-                most = max(map(len, others))
-                if len(runs) < most:
-                    seeds = ", ".join(sorted(missing, key=_natural))
-                    yield f"{label} on {game} has {len(runs)} of {most} seeds; missing: {seeds}."
+                if len(runs) < max(map(len, others)):
+                    yield (
+                        f"{label} on {game} has {len(runs)} of {len(expected)} seeds; "
+                        f"missing: {', '.join(sorted(missing, key=_natural))}."
+                    )
 
     def _scoring_notes(self) -> Iterable[str]:
         for run in self.runs:
@@ -116,7 +119,7 @@ def _value(record: Record, key: str) -> str | None:
 
 
 def _differ(records: list[Record], key: str) -> bool:
-    return len({_value(record, key) for record in records if key in record.settings}) > 1
+    return len({_value(record, key) for record in records}) > 1
 
 
 def _labels(records: list[Record]) -> list[str]:
@@ -127,8 +130,8 @@ def _labels(records: list[Record]) -> list[str]:
     keys = {script: _telling_keys(runs) for script, runs in by_script.items()}
     labels = []
     for record in records:
-        shown = [key for key in keys[record.script] if key in record.settings]
-        parts = [f"{key}={_spelt(record.settings[key])}" for key in shown]
+        shown = {key: record.settings.get(key, "unrecorded") for key in keys[record.script]}
+        parts = [f"{key}={_spelt(value)}" for key, value in shown.items()]
         labels.append(" ".join([record.script] * (len(keys) > 1 or not parts) + parts))
     return labels
 

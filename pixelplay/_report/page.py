@@ -10,7 +10,6 @@ from pixelplay._report.tables import Table, shown
 from pixelplay._run.console import plural
 
 INDEX = "index.html"
-LIST_OF_FILES = ".report-files"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
        max-width: 76rem; margin: 2rem auto; padding: 0 1rem; }
@@ -26,20 +25,8 @@ ul { background: #fff7df; border-left: 4px solid #d9a400; padding: .6rem 1rem .6
 """
 
 
-def remove_previous(out: Path) -> None:
-    """An earlier report's files, so that none is left that this one would not have written."""
-    if (out / LIST_OF_FILES).exists():
-        for name in (out / LIST_OF_FILES).read_text().split():
-            (out / Path(name).name).unlink(missing_ok=True)
-
-
 def write(
-    title: str,
-    study: Study,
-    tables: list[Table],
-    drawings: list[Drawing],
-    files: list[Path],
-    out: Path,
+    title: str, study: Study, tables: list[Table], drawings: list[Drawing], out: Path
 ) -> Path:
     counts = {"run": study.runs, "group": study.groups, "game": study.games}
     notes = "".join(f"<li>{escape(note)}</li>" for note in study.notes)
@@ -55,7 +42,6 @@ def write(
         *others,
         "</html>",
     ]
-    (out / LIST_OF_FILES).write_text("".join(f"{path.name}\n" for path in files))
     (out / INDEX).write_text("\n".join(parts), encoding="utf-8", errors="replace")
     return out / INDEX
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pixelplay._errors import UsageError
 from pixelplay._run import folder
-from pixelplay._run.logs import Row, read_rows
+from pixelplay._run.tables import Row, read_rows
 from pixelplay._settings.files import read_mapping
 
 FILE = "runs.json"
@@ -81,12 +81,12 @@ def _numbers(path: Path, rows: list[Row], names: list[str]) -> np.ndarray:
                     f"{path}: expected a number in `{name}` at step {row['step']}, and found "
                     f"{found}. If a spreadsheet saved it, save it again with unformatted numbers."
                 ) from None
-    return table[np.argsort(table[:, 0], kind="stable")]  # someone may have sorted by score
+    return table
 
 
 def _read_table(run: Path, name: str, columns: list[str]) -> np.ndarray:
     path = run / f"{name}.csv"
-    return _numbers(path, list(read_rows(path)), ["step", *columns])
+    return _numbers(path, read_rows(path), ["step", *columns])
 
 
 def _read_run(run: Path, name: str) -> Record | None:
@@ -136,11 +136,10 @@ def _curve(episodes: np.ndarray) -> list[list[float]]:
     return points
 
 
-def write(records: list[Record], out: Path) -> Path:
+def write(records: list[Record], out: Path) -> None:
     """A line for each run, which `report.py` reads in place of the folders."""
     lines = [json.dumps(asdict(record), separators=(",", ":")) for record in records]
     (out / FILE).write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
-    return out / FILE
 
 
 def _read_file(path: Path) -> list[Record]:

@@ -21,7 +21,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "*": "{*}",
 }
 _BOOTSTRAP = (
-    "Intervals are 95%, by resampling seeds within each game; with one seed they are empty."
+    "Intervals are 95%, by resampling seeds within each game; with one seed they have no width."
 )
 
 
@@ -35,6 +35,10 @@ class Table(NamedTuple):
     def columns(self) -> list[str]:
         """Those worth showing to people."""
         return [name for name in self.rows[0] if any(row[name] is not None for row in self.rows)]
+
+    @property
+    def files(self) -> list[str]:
+        return [f"{self.name}.{suffix}" for suffix in ("csv", "md", "tex")]
 
     def is_text(self, column: str) -> bool:
         return any(isinstance(row[column], str) for row in self.rows)
@@ -76,9 +80,9 @@ def build(study: Study, aggregates: Aggregates) -> list[Table]:
         Table(
             "options",
             "Options",
-            "Over the last training episodes, and averaged over seeds: the mean of the episodes' "
-            "termination rates, an option's mean length in steps (an episode's end cuts it "
-            "short), and the most used option's share of steps.",
+            "Averaged over seeds: the last point of the termination curve and, over the last "
+            "training episodes, an option's mean length in steps (an episode's end cuts it "
+            "short) and the most used option's share of steps.",
             [row for cell in cells if (row := _options(*cell))],
         ),
         Table(
@@ -143,6 +147,8 @@ def _run(label: str, game: str, run: Record) -> dict[str, Any]:
 
 def shown(value: Any) -> str:
     """A cell as people read it: numbers to about three digits, and text on one line."""
+    if isinstance(value, float) and 0.0001 <= abs(value) < 0.1:
+        return f"{value:.2g}"
     if isinstance(value, float):
         return f"{value:,.{0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 2}f}"
     if isinstance(value, int):
@@ -186,11 +192,10 @@ def _csv_cell(value: Any) -> Any:
     return f"{value:.10g}" if isinstance(value, float) else value
 
 
-def write(table: Table, out: Path) -> list[Path]:
-    paths = [out / f"{table.name}.{suffix}" for suffix in ("csv", "md", "tex")]
+def write(table: Table, out: Path) -> None:
+    paths = [out / name for name in table.files]
     with paths[0].open("w", encoding="utf-8", errors="replace", newline="") as file:
         rows = (map(_csv_cell, row.values()) for row in table.rows)
         csv.writer(file, lineterminator="\n").writerows([table.rows[0], *rows])
     paths[1].write_text(_as_markdown(table), encoding="utf-8", errors="replace")
     paths[2].write_text(_as_latex(table), encoding="utf-8", errors="replace")
-    return paths

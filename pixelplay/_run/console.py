@@ -11,7 +11,8 @@ from typing import TextIO
 from tqdm import tqdm
 
 from pixelplay._compute import ranks
-from pixelplay._errors import RunError, writable_file
+from pixelplay._errors import RunError
+from pixelplay._paths import writable_file
 from pixelplay._settings.common import GameSettings, learns_repeats
 
 _RECENT_EPISODES = 20

@@ -1,23 +1,19 @@
-"""The CSV files, which are the record, and the TensorBoard curves, which follow them."""
+"""A run's logs: the tables, which are the record, and the TensorBoard curves that follow them."""
 
 import contextlib
-import csv
-import io
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from pixelplay._errors import UsageError
-from pixelplay._run.folder import write_atomically
+from pixelplay._run.tables import Row, Table, read_rows
 
-Row = dict[str, Any]
 WINDOW_COLUMNS = tuple(
     f"{name}_{statistic}" for name in ("score", "steps") for statistic in ("min", "mean", "max")
 )
@@ -29,64 +25,6 @@ class Columns(NamedTuple):
     episodes: Sequence[str] = ()
     progress: Sequence[str] = ()
     evaluations: Sequence[str] = ()
-
-
-def read_rows(path: Path) -> Iterator[Row]:
-    """The rows of a log, as text, less a last line that a kill or a live run left unfinished."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-    except FileNotFoundError:
-        return
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as comma-separated UTF-8.") from None
-    # A spreadsheet may leave out the last line end, but not any of the commas.
-    if (
-        lines
-        and not lines[-1].endswith(("\n", "\r"))
-        and lines[-1].count(",") < lines[0].count(",")
-    ):
-        lines.pop()
-    reader = csv.DictReader(lines)
-    for row in reader:
-        if not any(row.values()):
-            continue
-        if not (row.get("step") or "").strip().isdigit():
-            raise UsageError(
-                f"{path}, line {reader.line_num}: expected a whole number in the column `step`. "
-                "If a spreadsheet saved it, save it again with commas and unformatted numbers."
-            )
-        yield row
-
-
-def _as_text(value: Any) -> Any:
-    return f"{value:.10g}" if isinstance(value, float) else value
-
-
-class Table:
-    """A CSV file that holds no row from after `step`, and is then appended to."""
-
-    def __init__(self, path: Path, columns: Sequence[str], step: int) -> None:
-        self.path = path
-        self.last_step: int | None = None
-        text = io.StringIO()
-        rows = [row for row in read_rows(path) if int(row["step"]) <= step]
-        columns = list(dict.fromkeys([*columns, *(filter(None, rows[0]) if rows else ())]))
-        writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        write_atomically(path, text.getvalue().encode())
-        if rows:
-            self.last_step = int(rows[-1]["step"])
-        self._file = path.open("a", encoding="utf-8", newline="", buffering=1)
-        self._writer = csv.DictWriter(self._file, columns, lineterminator="\n")
-
-    def write(self, row: Row) -> None:
-        self._writer.writerow({name: _as_text(value) for name, value in row.items()})
-        self.last_step = row["step"]
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):  # lines are flushed as written, and failed then
-            self._file.close()
 
 
 class _Curves:
@@ -121,9 +59,9 @@ class _Curves:
         event = Event(
             step=int(rows[0]["step"]), wall_time=self._started + float(rows[0]["seconds"])
         )
-        counts = [int(row["count"]) for row in rows]
+        counts = [int(float(row["count"])) for row in rows]
         for name in ("action", "repeat"):
-            values = np.array([int(row[name]) for row in rows])
+            values = np.array([int(float(row[name])) for row in rows])
             totals = np.bincount(values, counts)
             histogram = event.summary.value.add(tag=f"evaluation/{name}s").histo
             histogram.min, histogram.max, histogram.num = values.min(), values.max(), sum(counts)
@@ -134,6 +72,12 @@ class _Curves:
 
     def close(self) -> None:
         self._writer.close()
+
+
+def require_readable(run_dir: Path) -> None:
+    """So that a resume is refused before it has changed anything."""
+    for name in ("episodes", "progress", "evaluations", "actions"):
+        read_rows(run_dir / f"{name}.csv")
 
 
 class Logs:
@@ -160,7 +104,8 @@ class Logs:
         for row in read_rows(self.evaluations.path):
             self._curves.write("evaluation", row)
         for _, rows in itertools.groupby(read_rows(self.actions.path), lambda row: row["step"]):
-            self._curves.write_histograms(list(rows))
+            with contextlib.suppress(ValueError):  # an edited cell costs only its histogram
+                self._curves.write_histograms(list(rows))
 
     def write_progress(self, row: Row) -> None:
         self.progress.write(row)

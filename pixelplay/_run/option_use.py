@@ -33,22 +33,22 @@ class OptionUse:
         rate = (sum(chosen) - 1) / max(1, sum(steps) - 1)
         return dict(zip(self.columns(len(steps)), [rate, *chosen, *steps], strict=True))
 
+    @staticmethod
+    def share_columns(num_options: int) -> list[str]:
+        return [f"option_{option}_share" for option in range(num_options)]
 
-def share_columns(num_options: int) -> list[str]:
-    return [f"option_{option}_share" for option in range(num_options)]
-
-
-def option_shares(options: np.ndarray, num_options: int) -> dict[str, float]:
-    """The share of these steps that each option took."""
-    shares = np.bincount(options.ravel(), minlength=num_options) / options.size
-    return dict(zip(share_columns(num_options), shares.tolist(), strict=True))
+    def shares(self, options: np.ndarray) -> dict[str, float]:
+        """The share of these steps that each option took."""
+        num_options = self._steps.shape[1]
+        shares = np.bincount(options.ravel(), minlength=num_options) / options.size
+        return dict(zip(self.share_columns(num_options), shares.tolist(), strict=True))
 
 
 class CollapseWatch:
     """Reads the rows of progress.csv, and warns once of each way in which options collapse."""
 
     def __init__(self, num_options: int) -> None:
-        self._shares = share_columns(num_options)
+        self._shares = OptionUse.share_columns(num_options)
         self._warned: set[str] = set()
 
     def __call__(self, row: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import torch
 
 from pixelplay._compute import ranks
 from pixelplay._errors import UsageError
-from pixelplay._run import folder
+from pixelplay._run import folder, logs
 from pixelplay._run.checkpoints import Checkpoints
 from pixelplay._run.console import warn
 from pixelplay._run.learner import Learner
@@ -48,6 +48,7 @@ class Store:
         launch, counts, changed = folder.provenance(device), Counts(), {}
         if resumed:
             self._meta = folder.read_meta(self.path)
+            logs.require_readable(self.path)
             changed = self._changed_settings()
             counts = self._restore(self.checkpoints, reseeded="seed" in changed)
             self._warn_of(changed)

@@ -47,7 +47,7 @@ class Alias(NamedTuple):
     setting: str | None  # None is accepted, and does nothing
     meaning: str = ""  # where the setting's name does not say it
     convert: Callable[[str], Any] = str
-    part: str | None = None  # its name in `_combine`, if the setting is made from several flags
+    part: str | None = None  # its name in `combine`, if the setting is made from several flags
     takes_value: bool = True
 
 
@@ -56,7 +56,7 @@ ALIASES = {
     "happywu/A3C": [
         Alias("--game", "env"),
         Alias("--game-source", "env", "anything but Gym means flappy", part="source"),
-        Alias("--num-threads", "workers"),
+        Alias("--num-threads", "workers", "add --num-envs 1 for one game each"),
         Alias("--t-max", "rollout"),
         Alias("--replay-memory-length", "buffer_size"),
         Alias("--wd", "weight_decay"),
@@ -69,7 +69,7 @@ ALIASES = {
         Alias("--gpus", "device", "0 means cuda:0", _device),
         Alias("--save-model-prefix", "run_dir"),
         Alias("--log-dir", "run_dir", "unless --save-model-prefix is given", part="log_dir"),
-        Alias("--model-prefix", "resume"),
+        Alias("--model-prefix", "resume", "with --load-epoch N, into a new folder NAME-from-N"),
         Alias("--load-epoch", "checkpoint"),
         Alias("--kv-store --num-epochs --num-examples --input-length --beta "
               "--network-update-frequency", None),
@@ -144,8 +144,8 @@ def describe(known: dict[str, Declared]) -> str:
     return "\n".join(f"{flags:36} -> {meaning}" for flags, meaning in [*lines, *_OTHER_FORMS])
 
 
-def extract(words: Sequence[str], known: dict[str, Declared]) -> tuple[list[str], Values]:
-    """The words that are left for our own parser, and the settings that the aliases give.
+def extract(words: Sequence[str], known: dict[str, Declared]) -> tuple[list[str], Values, Values]:
+    """The words left for our own parser, the aliases' settings, and the parts for `combine`.
 
     argparse could not do this: it takes -3e-4 for a flag, and -mc for -m c.
     """
@@ -170,7 +170,7 @@ def extract(words: Sequence[str], known: dict[str, Declared]) -> tuple[list[str]
             parts[alias.part] = value
         else:
             values[alias.setting] = known[alias.setting].parse(str(value), flag)
-    return left, _combine(parts, values, known)
+    return left, values, parts
 
 
 def _in_our_form(words: Sequence[str]) -> Iterator[str]:
@@ -190,7 +190,8 @@ def _in_our_form(words: Sequence[str]) -> Iterator[str]:
         yield from forms.get(word.lower(), [word])
 
 
-def _combine(parts: Values, values: Values, known: dict[str, Declared]) -> Values:
+def combine(parts: Values, values: Values, flags: Values, known: dict[str, Declared]) -> Values:
+    """`values`, with the settings that are made of several aliases. `flags` are our own."""
     if parts.get("source", "gym").lower() != "gym":
         values["env"] = "flappy"
     if parts.keys() & {"width", "height"}:
@@ -199,14 +200,35 @@ def _combine(parts: Values, values: Values, known: dict[str, Declared]) -> Value
     if parts.keys() & {"max", "mean"}:
         by_max = "max" if parts.get("max", True) else "last"
         values["frame_pool"] = "mean" if parts.get("mean") else by_max
-    if parts.keys() & {"parent", "name"}:
-        name = parts.get("name") or f"{datetime.now():%Y%m%d-%H%M%S}"
-        values["run_dir"] = str(Path(parts.get("parent", "runs"), name))
-    if "log_dir" in parts and values.setdefault("run_dir", parts["log_dir"]) != parts["log_dir"]:
-        warn(f"--log-dir does nothing: the logs are in the run folder, {values['run_dir']}.")
     if parts.keys() & {"exponential", "exponential_rate", "linear_rate"}:
-        values |= _epsilon_by_episodes(parts, values.get("epsilon_end", _LEAST_EPSILON))
-    return values
+        made = _epsilon_by_episodes(parts, (values | flags).get("epsilon_end") or _LEAST_EPSILON)
+        # A default of the origin gives way to our flag. A rate that was given does not.
+        has_rate = parts.keys() & {"exponential_rate", "linear_rate"}
+        defaults = {"epsilon_end"} if has_rate else {"epsilon_end", "epsilon_episodes"}
+        given = values | flags
+        values |= {k: v for k, v in made.items() if not (k in defaults and k in given)}
+    return values | _folder(parts, values, flags)
+
+
+def _folder(parts: Values, values: Values, flags: Values) -> Values:
+    """The origins read from one folder and write to others. Here a run has one."""
+    loaded, epoch = values.get("resume"), values.get("checkpoint")
+    named = [values.pop("run_dir")] if "run_dir" in values else []
+    if parts.keys() & {"parent", "name"}:
+        if "name" not in parts and flags.get("resume_if_exists") and not loaded:
+            raise UsageError("--resume-if-exists needs a named folder: add --folder-name NAME.")
+        name = parts.get("name") or f"{datetime.now():%Y%m%d-%H%M%S}"
+        named.append(str(Path(parts.get("parent", "runs"), name)))
+    if "log_dir" in parts:
+        named.append(parts["log_dir"])
+    given = values | flags
+    if loaded and "checkpoint" not in given:
+        named.insert(0, loaded)
+    elif loaded and epoch and not (given.get("test") or "run_dir" in flags):
+        named = [name for name in named if name != loaded] or [f"{Path(loaded)}-from-{epoch}"]
+    for other in (other for other in named if Path(other) != Path(named[0])):
+        warn(f"nothing is written to {other}: all goes in the run folder, {named[0]}.")
+    return {"run_dir": named[0]} if named and named[0] != loaded else {}
 
 
 def _epsilon_by_episodes(parts: Values, floor: float) -> Values:

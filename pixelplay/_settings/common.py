@@ -22,7 +22,7 @@ _FIXED_REPEAT = (
 
 
 def learns_repeats(settings: object) -> bool:
-    return any(getattr(settings, name, None) for name in ("repeats", "binomial_repeats"))
+    return bool(getattr(settings, "learns_repeats", False))
 
 
 # fmt: off
@@ -218,6 +218,7 @@ class QLearningSettings(TrainingSettings):
                         choices=("huber", "squared", "half-squared", "squared-per-action"))
     loss_reduction: str = setting("sum", "how the penalties of a batch combine",
                                   choices=("sum", "mean"))
+    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
 
 
 @dataclass(kw_only=True)
@@ -228,6 +229,10 @@ class RepeatSettings:
         (), "the agent also picks how many frames to hold its action, from this list, in place "
         "of --frame-skip; a single N means 1 to N", at_least=1, at_most=1000, fixed=True)
     discount_by_repeat: bool = setting(False, "discount by gamma ** repeat, not once a step")
+
+    @property
+    def learns_repeats(self) -> bool:
+        return bool(self.repeats)
 
 
 @dataclass(kw_only=True)

@@ -145,6 +145,9 @@ def parse_number(text: str, whole: bool) -> int | float:
     number *= multiplier
     if not whole:
         return float(number)
+    if re.fullmatch(r"\d+\.000", digits):
+        plainly = digits.replace(".", "")
+        raise ValueError(f"could mean {int(number)} or {plainly}; write {text!r} as one of those.")
     if number != number.to_integral_value() or abs(number) >= 2**63:
         raise ValueError(f"must be a whole number below 2^63, not {text!r}.")
     return int(number)

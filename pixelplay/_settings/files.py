@@ -38,8 +38,12 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def _check_shape(content: bytes, path: Path) -> None:
-    depth = 0
+    depth = documents = 0
     for event in yaml.parse(content, Loader=yaml.BaseLoader):
+        documents += isinstance(event, yaml.DocumentStartEvent)
+        if documents > 1:
+            line = event.start_mark.line + 1
+            raise UsageError(f"{path}, line {line}: --- starts a second document; remove it.")
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
@@ -64,6 +68,8 @@ def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
         if isinstance(value_node, yaml.MappingNode):
             values[key] = _mapping(value_node, path)
         elif isinstance(value_node, yaml.SequenceNode):
+            if not all(isinstance(item, yaml.ScalarNode) for item in value_node.value):
+                raise UsageError(f"{path}: {key} has a nested list; write it as [1, 2, 3].")
             values[key] = [str(item.value) for item in value_node.value]
         else:
             values[key] = value_node.value

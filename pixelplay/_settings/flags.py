@@ -1,7 +1,7 @@
 """argparse parsers: a plain one, and one made from a settings class."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 from pixelplay._errors import UsageError, suggestion
@@ -10,6 +10,8 @@ from pixelplay._settings.fields import Declared, declared, parse_number, plain
 
 class PlainParser(argparse.ArgumentParser):
     """Its errors are one message, with the nearest spelling."""
+
+    aliases: Collection[str] = ()  # flags that were taken out before it saw the command line
 
     def __init__(self, script: str, usage: str, description: str | None, **options: Any) -> None:
         super().__init__(
@@ -23,8 +25,8 @@ class PlainParser(argparse.ArgumentParser):
         namespace, unknown = self.parse_known_args(argv)
         if unknown:
             flag = next((word for word in unknown if word.startswith("-")), unknown[0])
-            hint = suggestion(flag.split("=")[0], self._option_string_actions) or f" {advice}"
-            raise UsageError(f"unknown argument {flag}.{hint}")
+            hint = suggestion(flag.split("=")[0], [*self._option_string_actions, *self.aliases])
+            raise UsageError(f"unknown argument {flag}.{hint} {advice}")
         return namespace
 
 

@@ -12,6 +12,7 @@ from pixelplay._errors import UsageError
 from pixelplay._games.base import GameInfo
 from pixelplay._games.trust import require_trusted, trust
 from pixelplay._run import folder
+from pixelplay._run.console import warn
 from pixelplay._settings.common import FAMILIES, TrainingSettings
 from pixelplay._settings.fields import declared, plain
 from pixelplay._settings.files import read_settings
@@ -59,20 +60,38 @@ def read_config_files(settings_class: type, paths: list[str], flags: Values) -> 
     layers = []
     for path in map(Path, paths):
         layer = read_settings(path, settings_class)
-        if "env" in layer and "env" not in flags and folder.holds_run(path.parent):
-            require_trusted(layer["env"], path)
+        if _is_from_a_run(path, layer, settings_class):
+            layer = _without_launch(layer, settings_class)
+            if "env" not in flags:
+                require_trusted(layer.get("env", ""), path)
+            if flags.get("preset", layer.get("preset")) != layer.get("preset"):
+                warn(f"the settings in {path} win over those of --preset. Use plain flags.")
         layers.append(layer)
     return merge(settings_class, [*layers, flags])
 
 
+def _is_from_a_run(path: Path, layer: Values, settings_class: type) -> bool:
+    """And so, perhaps, someone else's: it lies in a run folder, or is a copy of a config.yaml."""
+    above = {*path.absolute().parents, *path.resolve().parents}
+    return any(map(folder.holds_run, above)) or 2 * len(layer) > len(declared(settings_class))
+
+
+def _without_launch(values: Values, settings_class: type) -> Values:
+    """No run records these, and one that was added, such as `log_file`, could write anywhere."""
+    known = declared(settings_class)
+    return {name: value for name, value in values.items() if not known[name].rules.launch}
+
+
 def idle_flags(settings: Any, flags: Values) -> list[str]:
     """A sentence for each of the flags that does nothing beside the other settings."""
-    entries = (entry for name, entry in declared(type(settings)).items() if name in flags)
-    return [
-        f"{entry.flag} does nothing without {entry.rules.needs[0]}."
-        for entry in entries
-        if entry.rules.needs and not entry.rules.needs[1](settings)
-    ]
+    known, sentences = declared(type(settings)), []
+    for entry in (entry for name, entry in known.items() if name in flags):
+        needs, rival = entry.rules.needs, entry.rules.replaces
+        if needs and not needs[1](settings):
+            sentences.append(f"{entry.flag} does nothing without {needs[0]}.")
+        if rival and rival.endswith("_episodes") and getattr(settings, rival):
+            sentences.append(f"{entry.flag} does nothing beside {known[rival].flag}.")
+    return sentences
 
 
 def folder_to_resume(asked: Values) -> Path | None:
@@ -103,6 +122,8 @@ def resolve(
         asked = asked | {"preset": canonical_preset(script, asked["preset"])}
 
     chosen = saved | asked
+    if not chosen.get("env", "unset").strip():
+        raise UsageError("env is empty. Name a game, such as Pong, doom:basic or flappy.")
     game = describe(chosen.get("env", known["env"].default))
     if "env" in asked:
         trust(game.name)
@@ -135,7 +156,7 @@ def _read_saved(script: str, settings_class: type, source: Path, asked: Values) 
         raise UsageError(f"{source / folder.CONFIG} names no env, so it is not a run's settings.")
     if "env" not in asked:
         require_trusted(saved["env"], source)
-    return saved
+    return _without_launch(saved, settings_class)
 
 
 def _same_folder(source: Path, asked: Values) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pixelplay._errors import NothingToDo, UsageError
+from pixelplay._games.atari_names import find_rom
 from pixelplay._settings import aliases
 from pixelplay._settings.fields import declared, plain
 from pixelplay._settings.flags import Parser
@@ -16,11 +17,12 @@ def given_flags(
 ) -> dict[str, Any]:
     """The values on this command line, with `config` and `print_config` if they are there."""
     known = declared(settings_class)
-    words, aliased = aliases.extract(sys.argv[1:] if argv is None else argv, known)
-    # kung-fu's bare game. A word after a flag is that flag's value, or a slip worth naming.
-    if script == "train_dqn" and words and not words[0].startswith("-"):
-        aliased["env"] = words.pop(0)
-    flags = _parser(script, settings_class, description).given(words)
+    words, aliased, parts = aliases.extract(sys.argv[1:] if argv is None else argv, known)
+    parser = _parser(script, settings_class, description)
+    if script == "train_dqn" and (game := _pop_bare_game(words, parser)):
+        aliased["env"] = game
+    flags = parser.given(words)
+    aliased = aliases.combine(parts, aliased, flags, known)
     if flags.pop("help_aliases", False):
         print(aliases.describe(known))
         raise NothingToDo
@@ -32,9 +34,20 @@ def given_flags(
     return aliased | flags
 
 
+def _pop_bare_game(words: list[str], parser: Parser) -> str | None:
+    """kung-fu's way to name a game. Unless it is Atari's, a later word is a slip worth naming."""
+    if words and not words[0].startswith("-"):
+        return words.pop(0)
+    game = next(filter(find_rom, parser.parse_known_args(words)[1]), None)
+    if game:
+        del words[max(index for index, word in enumerate(words) if word == game)]
+    return game
+
+
 def _parser(script: str, settings_class: type, description: str) -> Parser:
     presets = ", ".join(preset_names(script))
     parser = Parser(script, settings_class, f"{description.splitlines()[0]} Presets: {presets}.")
+    parser.aliases = aliases.usable(declared(settings_class))
     parser.add_argument(
         "--help-aliases",
         action="store_true",

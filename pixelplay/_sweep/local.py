@@ -22,15 +22,19 @@ from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, STOPPED, WAITING,
 _POLL_SECONDS = 0.5
 _RUNS_ON_A_GPU = 4  # by default; these networks are far too small to fill one
 _PR_SET_PDEATHSIG = 1
+_SHARE = "logs/cores-per-run"
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     cores: list[int]
     gpu: str | None
 
 
-def _slots(runs: int, at_once: int | None, cores_per_run: int | None) -> list[_Slot]:
-    """They follow from the whole sweep, so a repeat gives its runs the same number of workers."""
+def slots_for(runs: int, out: Path, at_once: int | None, cores_per_run: int | None) -> list[Slot]:
+    """A repeat keeps the share of cores, so that a seed added later has as many workers."""
+    if not (cores_per_run or at_once):
+        with contextlib.suppress(OSError, ValueError):
+            cores_per_run = min(max(1, int((out / _SHARE).read_text())), allowed_cores())
     count = allowed_cores()
     cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(count))
     if (cores_per_run or 1) > count:
@@ -41,7 +45,7 @@ def _slots(runs: int, at_once: int | None, cores_per_run: int | None) -> list[_S
     at_once = min(runs, at_once or fitting)
     width = cores_per_run or max(1, count // at_once)
     return [
-        _Slot(
+        Slot(
             [cores[(index * width + offset) % len(cores)] for offset in range(width)],
             gpus[index % len(gpus)] if gpus else None,
         )
@@ -49,7 +53,7 @@ def _slots(runs: int, at_once: int | None, cores_per_run: int | None) -> list[_S
     ]
 
 
-def _start(job: Job, slot: _Slot) -> subprocess.Popen[bytes]:
+def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
     def confine() -> None:
@@ -69,10 +73,10 @@ def _start(job: Job, slot: _Slot) -> subprocess.Popen[bytes]:
         )
 
 
-def run_jobs(jobs: list[Job], out: Path, at_once: int | None, cores_per_run: int | None) -> None:
-    slots = _slots(len(jobs), at_once, cores_per_run)
+def run_jobs(jobs: list[Job], out: Path, slots: list[Slot]) -> None:
     running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}  # by slot
     with holding(out), StopRequests(None) as stop, Status(jobs) as status:
+        (out / _SHARE).write_text(f"{len(slots[0].cores)}\n")
         waiting = [job for job in jobs if status.states[job.name] == WAITING]
         try:
             while (waiting or running) and not stop.requested:

@@ -168,6 +168,7 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
     """Refuse the whole sweep if any run's settings are bad. If it runs `here`, try its game too."""
     tried: set[tuple[str, ...]] = set()
     warnings: dict[str, None] = {}
+    first_seeds: dict[Path, dict[str, Any]] = {}
     for job in jobs:
         config = yaml.safe_load(_call(script, job, "--print-config")[0])
         job.steps, job.episodes = config["steps"], config["episodes"]
@@ -175,6 +176,13 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
             _require_same_run(job, config, script.Settings)
         else:
             folder.require_vacant(job.run_dir)
+        first = first_seeds.setdefault(job.run_dir.parent, config)
+        for name in (name for name in _horizons(script.Settings) if config[name] != first[name]):
+            message = (
+                f"seeds have {name} {first[name]} and {config[name]}, since a run keeps the "
+                "schedules of its first start. A report will not pool them."
+            )
+            warnings[message] = None
         kind = (*job.flags, str(folder.holds_run(job.run_dir)))
         if here and kind not in tried and not job.is_finished():
             tried.add(kind)
@@ -199,9 +207,17 @@ def _call(script: ModuleType, job: Job, flag: str) -> tuple[str, str]:
     return output.getvalue(), errors.getvalue()
 
 
+def _horizons(settings_class: type) -> list[str]:
+    return [name for name, entry in declared(settings_class).items() if entry.rules.horizon]
+
+
 def _require_same_run(job: Job, config: dict[str, Any], settings_class: type) -> None:
-    for name, saved in read_settings(job.run_dir / folder.CONFIG, settings_class).items():
-        if name not in _MAY_CHANGE and plain(saved) != config.get(name, plain(saved)):
+    before = read_settings(job.run_dir / folder.CONFIG, settings_class)
+    # A longer run may need a longer schedule: its learning rate may have reached zero.
+    lengthened = job.steps > before.get("steps", job.steps)
+    free = _MAY_CHANGE | ({*_horizons(settings_class), "lr_end_fraction"} if lengthened else set())
+    for name, saved in before.items():
+        if name not in free and plain(saved) != config.get(name, plain(saved)):
             raise UsageError(
                 f"{job.run_dir} was run with {name} {plain(saved)}, not {config[name]}. "
                 "Choose another --out for other settings."

@@ -30,7 +30,7 @@ class Request(NamedTuple):
     memory_gb: int | None
     partition: str | None
     at_once: int | None
-    options: list[str]  # NAME=VALUE, for sbatch
+    options: dict[str, str | bool]  # for sbatch
 
 
 def require_slurm() -> None:
@@ -41,7 +41,7 @@ def require_slurm() -> None:
 
 
 def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
-    options, record = _sbatch_options(request.options), out / "slurm" / "jobs.json"
+    record = out / "slurm" / "jobs.json"
     with holding(out):
         ids: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
         queue = _queue()
@@ -49,7 +49,7 @@ def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
             raise RunError("squeue does not answer, so runs that are queued could start twice.")
         needed = [j for j in jobs if not j.is_finished() and ids.get(j.name) not in queue]
         if needed:
-            submitted = _submit(needed, out, request, options)
+            submitted = _submit(needed, out, request)
             ids |= {job.name: id_ for job, id_ in zip(needed, submitted, strict=True)}
             folder.write_json(record, ids)
             say(f"Submitted {plural(len(needed), 'run')} as job {submitted[0].split('_')[0]}.")
@@ -58,7 +58,7 @@ def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
         _follow(jobs, ids).conclude(out)
 
 
-def _sbatch_options(texts: list[str]) -> dict[str, str | bool]:
+def sbatch_options(texts: list[str]) -> dict[str, str | bool]:
     options: dict[str, str | bool] = {"requeue": True}
     for text in texts:
         if not (match := re.fullmatch(r"-*([a-z][\w-]*)(?:=(.+))?", text)):
@@ -67,9 +67,7 @@ def _sbatch_options(texts: list[str]) -> dict[str, str | bool]:
     return options
 
 
-def _submit(
-    jobs: list[Job], out: Path, request: Request, options: dict[str, str | bool]
-) -> list[str]:
+def _submit(jobs: list[Job], out: Path, request: Request) -> list[str]:
     import submitit  # an extra
 
     place = out / "slurm"
@@ -92,7 +90,7 @@ def _submit(
         cpus_per_task=request.cores,
         array_parallelism=request.at_once or len(jobs),
         signal_delay_s=min(_WARNING_SECONDS, 15 * request.minutes),
-        additional_parameters=options,
+        additional_parameters=request.options,
         **{name: value for name, value in optional.items() if value},
     )
     try:

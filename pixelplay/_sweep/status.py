@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import shlex
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Self
@@ -72,12 +73,12 @@ class Status:
             order = list(_COLOURS)
             names = sorted(self.states, key=lambda name: order.index(self.states[name]))
             room = max(1, self._console.height - 4)
-            self._live.update(self._table(names[:room]), refresh=True)
+            self._live.update(self._table(names[:room], live=True), refresh=True)
 
-    def _table(self, names: list[str]) -> Table:
+    def _table(self, names: list[str], live: bool = False) -> Table:
         counts = Counter(self.states.values())
         table = Table(box=None, caption=", ".join(f"{n} {state}" for state, n in counts.items()))
-        table.add_column("run", overflow="fold")
+        table.add_column("run", overflow="ellipsis" if live else "fold")
         table.add_column("state")
         for heading in ("step", "of", "steps/s", "score", "evaluation"):
             table.add_column(heading, justify="right")
@@ -109,6 +110,8 @@ class Status:
                 f"them. Their logs end:{''.join(causes)}"
             )
         if set(self.states.values()) == {FINISHED}:
-            say(f"Next: python report.py {shlex.quote(str(out))} --out report")
+            installed = Path(sys.argv[0]).suffix != ".py"
+            command = "pixelplay report" if installed else "python report.py"
+            say(f"Next: {command} {shlex.quote(str(out))} --out report")
         else:
             say("Repeat the command to carry on.")

@@ -1,0 +1,84 @@
+"""A log as a CSV file, which someone may have opened and saved again in a spreadsheet."""
+
+import contextlib
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pixelplay._errors import UsageError
+from pixelplay._run.folder import write_atomically
+
+Row = dict[str, Any]
+_SAVE_AGAIN = "If a spreadsheet saved it, save it again with commas and unformatted numbers."
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a log, as text, in the order of their steps."""
+    reader, rows = csv.reader(_whole_lines(path)), []
+    try:
+        names = _column_names(next(reader, ["step"]), path)
+        for cells in (cells for cells in reader if any(cells)):
+            names += [f"column_{index + 1}" for index in range(len(names), len(cells))]
+            row = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
+            if not (step := re.fullmatch(r"\s*([0-9]+)(\.0{1,2})?\s*", row["step"])):
+                raise csv.Error(f"expected a whole number in `step`, and found {row['step']!r}")
+            rows.append(row | {"step": step[1]})
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {reader.line_num}: {error}. {_SAVE_AGAIN}") from None
+    return sorted(rows, key=lambda row: int(row["step"]))
+
+
+def _whole_lines(path: Path) -> list[str]:
+    """Less a last one that a kill or a live run left unfinished."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+    except FileNotFoundError:
+        return []
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as comma-separated UTF-8.") from None
+    # A spreadsheet may leave out the last line end, but not any of the commas.
+    if lines and not lines[-1].endswith("\n") and lines[-1].count(",") < lines[0].count(","):
+        lines.pop()
+    return lines
+
+
+def _column_names(header: list[str], path: Path) -> list[str]:
+    names = [name.strip().lower() or f"column_{index + 1}" for index, name in enumerate(header)]
+    if "step" not in names:
+        for mark, word in ((";", "semicolons"), ("\t", "tabs")):
+            if mark in "".join(header):
+                raise UsageError(f"{path} has {word} between its columns. {_SAVE_AGAIN}")
+        raise UsageError(f"{path} has no column `step` in its first line. {_SAVE_AGAIN}")
+    return names
+
+
+def _as_text(value: Any) -> Any:
+    return f"{value:.10g}" if isinstance(value, float) else value
+
+
+class Table:
+    """A CSV file that holds no row from after `step`, and is then appended to."""
+
+    def __init__(self, path: Path, columns: Sequence[str], step: int) -> None:
+        self.path = path
+        rows = [row for row in read_rows(path) if int(row["step"]) <= step]
+        self.last_step = int(rows[-1]["step"]) if rows else None
+        columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        write_atomically(path, text.getvalue().encode())
+        self._file = path.open("a", encoding="utf-8", newline="", buffering=1)
+        self._writer = csv.DictWriter(self._file, columns, lineterminator="\n")
+
+    def write(self, row: Row) -> None:
+        self._writer.writerow({name: _as_text(value) for name, value in row.items()})
+        self.last_step = row["step"]
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # lines are flushed as written, and failed then
+            self._file.close()
