@@ -29,7 +29,8 @@ def report(arguments: argparse.Namespace) -> None:
     all_tables = tables.build(study, intervals)
     all_figures = figures.draw(study, intervals)
     names = [page.INDEX, records.FILE]
-    names += [name for each in (*all_tables, *all_figures) for name in each.files]
+    names += [name for table in all_tables for name in table.files]
+    names += [name for figure in all_figures for name in figure.files]
     try:
         _make_room(out, names)
         records.write(runs, out)

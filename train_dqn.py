@@ -19,6 +19,7 @@ import test_agent
 from pixelplay import (
     Columns,
     EpisodeValues,
+    Explorer,
     Learner,
     Observation,
     Optimizer,
@@ -51,6 +52,8 @@ class Settings(RepeatSettings, QLearningSettings):
     replay_size: int = setting(1_000_000, "screens that the replay holds", at_least=1, fixed=True)
     learning_starts: int = setting(50_000, "steps played before the first update", at_least=0)
     train_every: int = setting(4, "steps for each update", at_least=1)
+    exploration_hold: int = setting(1, "most steps that one random action may last", at_least=1,
+                                    at_most=10_000)
     n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
     double: bool = setting(False, "the online network picks the action to bootstrap from")
     dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
@@ -90,6 +93,7 @@ def train(settings: Settings, run: Run) -> None:
         optimizer = Optimizer(network.parameters(), settings)
         replay = _make_replay(settings, network, run.device)
         rng = np.random.default_rng(run.seed("agent"))
+        explorer = Explorer(len(games), settings.exploration_hold, rng)
         episode_values = EpisodeValues(len(games))
         judge = run.captured(target.forward)
         update = run.captured(functools.partial(_update, network, optimizer, settings), optimizer)
@@ -123,7 +127,8 @@ def train(settings: Settings, run: Run) -> None:
                     learner.calibrate(replay.sample_observations(_CALIBRATION_STATES, rng))
 
                 # Choose an action in every environment.
-                decision = network.act(games.observation, state, rng, epsilon())
+                act = functools.partial(network.act, games.observation, state, rng)
+                decision = explorer.act(act, epsilon())
                 games.send(decision.actions, decision.repeats)
 
                 # Learn from the replay. A GPU, or a helper process, lets the games run meanwhile.

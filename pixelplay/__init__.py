@@ -18,6 +18,7 @@ from pixelplay._games.base import (
 )
 from pixelplay._launch import launch
 from pixelplay._play.evaluation import Decision
+from pixelplay._play.exploring import Explorer
 from pixelplay._run.console import warn
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Columns
@@ -50,6 +51,7 @@ __all__ = [
     "Environment",
     "Episode",
     "EpisodeValues",
+    "Explorer",
     "GameInfo",
     "GameSettings",
     "GameSpec",

@@ -138,3 +138,30 @@ def test_a_resume_never_starts_afresh(script, name, tmp_path, capsys):
     assert call(script, "--resume", name) == 2
     assert name in capsys.readouterr().err
     assert list(tmp_path.rglob("*")) == [tmp_path / "empty"]
+
+
+def _as_a_spreadsheet_saves(path, separator):
+    """With a BOM, CRLF, capitals in the header, a column of notes and the newest row first."""
+    header, *lines = path.read_text().splitlines()
+    lines = [f"{header.title()},Notes", *(f"{line},seen" for line in reversed(lines))]
+    path.write_bytes("\r\n".join(lines).replace(",", separator).encode("utf-8-sig"))
+
+
+@every_script
+def test_logs_saved_by_a_spreadsheet_resume(script, run):
+    train(script, run, "--steps 320 --lr-steps 1k")
+    before = column(run, "progress", "step")
+    _as_a_spreadsheet_saves(run / "progress.csv", ",")
+    succeed(script, "--steps 640 --resume", run)
+    after = column(run, "progress", "step")
+    assert (after[: len(before)], after[-1]) == (before, 640)
+    assert [row["notes"] for row in rows(run, "progress")].count("seen") == len(before)
+
+
+def test_a_log_that_cannot_be_read_is_named_and_nothing_changes(run, capsys):
+    train("train_dqn", run, "--steps 320")
+    _as_a_spreadsheet_saves(run / "progress.csv", ";")
+    untouched = contents(run)
+    assert call("train_dqn", "--steps 640 --resume", run) == 2
+    assert "progress.csv has semicolons" in capsys.readouterr().err
+    assert contents(run) == untouched

@@ -41,7 +41,7 @@ def _check_shape(content: bytes, path: Path) -> None:
     depth = documents = 0
     for event in yaml.parse(content, Loader=yaml.BaseLoader):
         documents += isinstance(event, yaml.DocumentStartEvent)
-        if documents > 1:
+        if documents > 1 and event.start_mark:
             line = event.start_mark.line + 1
             raise UsageError(f"{path}, line {line}: --- starts a second document; remove it.")
         depth += isinstance(event, yaml.CollectionStartEvent)

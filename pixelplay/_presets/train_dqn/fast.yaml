@@ -27,6 +27,9 @@ pixels:
   resolution: 42x42
   center_input: true
 
+atari:
+  exploration_hold: 100
+
 doom:
   resolution: 30x40
 
