@@ -128,7 +128,7 @@ def test_a_repeat_keeps_the_share_of_cores_and_may_lengthen_the_schedule(tmp_pat
     (share,) = local.slots_for(9, tmp_path / "out", None, None)
     assert len(share.cores) == local.allowed_cores()
     assert call("sweep", "--dry-run", flags, "--steps 80") == 2
-    succeed("sweep", "--seeds 1 2 --dry-run", flags, "--steps 80 --lr-steps 80")
+    succeed("sweep", "--seeds 1 2 --dry-run", flags, "--steps 80 --lr-steps 80 --entropy-steps 80")
     assert "will not pool" not in capsys.readouterr().err
     succeed("sweep", "--seeds 1 2 --dry-run", flags, "--steps 80 --lr-end-fraction 0.5")
     assert "lr_steps 40 and 80" in capsys.readouterr().err
