@@ -160,11 +160,14 @@ class Encoder(nn.Module):
             features = layer(features)
         return features
 
-    def forward(self, observation: Observation) -> Tensor:
+    def forward(self, observation: Observation, shifts: np.ndarray | None = None) -> Tensor:
+        """`shifts` [B] move each stack to the right by so many pixels, once it is centred."""
         device = self.input_gain.device
         inputs = to_device(observation.stack, device).to(self.input_gain.dtype, copy=True)
         if self._centers:
             inputs -= self.input_mean
+        if shifts is not None:
+            inputs = _shifted(inputs, to_device(shifts, device))
         features = self._convolve(inputs) if self.convolutions else inputs * self.input_gain
         if features.ndim == 4:
             features = features.permute(0, 2, 3, 1)  # memory's own order, so nothing is copied
@@ -172,6 +175,13 @@ class Encoder(nn.Module):
         if self._spec.num_extras:
             features = torch.cat([features, to_device(observation.extras, device)], dim=1)
         return self.dense(features)
+
+
+def _shifted(stacks: Tensor, shifts: Tensor) -> Tensor:
+    """Each of stacks [B, C, H, W], rolled sideways by its own one of shifts [B]."""
+    width = stacks.shape[3]
+    columns = (torch.arange(width, device=shifts.device) - shifts[:, None]) % width
+    return stacks.gather(3, columns[:, None, None].expand_as(stacks))
 
 
 def _initialize_for_relu(layer: nn.Module) -> None:
@@ -328,8 +338,10 @@ class QNetwork(Network):
             return q
         return self.value_head(features) + q - q.mean(-1, keepdim=True)
 
-    def forward(self, observation: Observation, state: Any = None) -> Tensor:
-        return self.q(self.features(observation, state))
+    def forward(
+        self, observation: Observation, state: Any = None, shifts: np.ndarray | None = None
+    ) -> Tensor:
+        return self.q(self._remember(self.encoder(observation, shifts), state)[0])
 
     def _read(self, features: Tensor) -> tuple[Tensor, ...]:
         return (self.q(features),)

@@ -17,6 +17,7 @@ import losses
 import models
 import test_agent
 from pixelplay import (
+    PIXEL_FAMILIES,
     Columns,
     EpisodeValues,
     Explorer,
@@ -55,6 +56,8 @@ class Settings(RepeatSettings, QLearningSettings):
     exploration_hold: int = setting(1, "most steps that one random action may last", at_least=1,
                                     at_most=10_000)
     n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
+    shift: int = setting(0, "most pixels that a screen is moved sideways, at random, to learn from",
+                         at_least=0, at_most=100, families=PIXEL_FAMILIES)
     double: bool = setting(False, "the online network picks the action to bootstrap from")
     dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
                                 at_least=0, at_most=16_384, fixed=True,
@@ -135,7 +138,8 @@ def train(settings: Settings, run: Run) -> None:
                 errors = []
                 if learning:
                     for batch, next_q in _batches(replay, judge, settings, run, rng):
-                        metrics, td_errors = update(batch, next_q, run.lr)
+                        shifts = _shifts(settings, rng)
+                        metrics, td_errors = update(batch, next_q, shifts, run.lr)
                         run.metrics.add(**metrics)
                         errors.append((batch.slots, td_errors))
 
@@ -158,20 +162,25 @@ def _update(
     settings: Settings,
     batch: Transitions,
     next_q: torch.Tensor,
+    shifts: np.ndarray | None,
     lr: float,
 ) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     """One gradient step. Returns its metrics and the TD errors [B]."""
-    loss, td_errors, q = dqn_loss(network, batch, next_q, settings)
+    loss, td_errors, q = dqn_loss(network, batch, next_q, settings, shifts)
     optimizer.minimize(loss, lr)
     return {"loss": loss, "mean_q": q.amax(1).mean()}, td_errors
 
 
 def dqn_loss(
-    network: models.Network, batch: Transitions, next_q: torch.Tensor, settings: Settings
+    network: models.Network,
+    batch: Transitions,
+    next_q: torch.Tensor,
+    settings: Settings,
+    shifts: np.ndarray | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The loss [], the TD errors [B] and the action values [B, A] of a batch.
 
-    `next_q` [B, A] is the target network's view of the next states.
+    `next_q` [B, A] is the target network's view of the next states. `shifts` [B] move the first.
     """
     with torch.no_grad():
         selector = network(batch.next_observations) if settings.double else None
@@ -180,11 +189,18 @@ def dqn_loss(
     )
     weights = None if batch.weights is None else to_device(batch.weights, next_q.device)
     targets = losses.q_learning_targets(returns, discounts, next_q, selector)
-    q = network(batch.observations)
+    q = network(batch.observations, shifts=shifts)
     loss, td_errors = losses.q_learning_loss(
         q, actions, targets, settings.loss, settings.loss_reduction, weights
     )
     return loss, td_errors, q.detach()
+
+
+def _shifts(settings: Settings, rng: np.random.Generator) -> np.ndarray | None:
+    """Random moves [B] of a batch's screens, so that what is learned holds a little way off."""
+    if not settings.shift:
+        return None
+    return rng.integers(-settings.shift, settings.shift + 1, settings.batch_size)
 
 
 def _make_replay(settings: Settings, network: models.QNetwork, device: torch.device) -> Replay:

@@ -26,6 +26,7 @@ from pixelplay._run.metrics import EpisodeValues
 from pixelplay._run.option_use import CollapseWatch, OptionUse
 from pixelplay._run.run import Run
 from pixelplay._settings.common import (
+    PIXEL_FAMILIES,
     ActorCriticSettings,
     GameSettings,
     MemorySettings,
@@ -42,6 +43,7 @@ from pixelplay._workers.rollout import Rollout
 from pixelplay._workers.worker import Worker
 
 __all__ = [
+    "PIXEL_FAMILIES",
     "ActorCriticSettings",
     "CollapseWatch",
     "Columns",

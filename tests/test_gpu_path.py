@@ -133,7 +133,7 @@ def test_an_update_mixes_no_devices_and_reads_nothing_back(script):
     if script == "train_dqn":
         rows, ones = np.zeros(6, np.int64), np.ones(6, np.float32)
         batch = replay.Transitions(states, rows, ones, ones, states, rows, ones)
-        loss = train_dqn.dqn_loss(network, batch, network(states), settings)[0]
+        loss = train_dqn.dqn_loss(network, batch, network(states), settings, shifts=rows)[0]
     elif script == "train_async_dqn":
         batch = train_async_dqn._Batch(states, choices, numbers, flags, memory)
         loss = train_async_dqn._q_loss(network, batch, settings)[0]

@@ -45,6 +45,19 @@ def test_hes_first_weights_keep_the_size_of_the_signal():
     assert plain < inputs / 100
 
 
+def test_a_shift_rolls_each_stack_sideways_and_leaves_the_background():
+    spec = GameSpec((1, 12, 12), 2, 0, 3)
+    network = build(spec, network="small", center_input=True)
+    background, moving = (random_observations(spec, n).stack // 2 for n in (1, 3))
+    network.encoder.input_mean.copy_(torch.from_numpy(background))
+    shifts, extras = np.array([-1, 0, 2]), np.zeros((3, 0), np.float32)
+    moved = np.stack([np.roll(*pair, axis=-1) for pair in zip(moving, shifts, strict=True)])
+    torch.testing.assert_close(
+        network(Observation(background + moving, extras), shifts=shifts),
+        network(Observation(background + moved, extras)),
+    )
+
+
 def test_dueling_values_average_to_the_state_value():
     spec = GameSpec((1, 12, 12), 1, 0, 6)
     network, states = build(spec, network="small", dueling=True), random_observations(spec, 5)

@@ -29,6 +29,7 @@ pixels:
 
 atari:
   exploration_hold: 100
+  shift: 1
 
 doom:
   resolution: 30x40
