@@ -1,4 +1,4 @@
-"""Encoders and networks. A network's `act` is the one place where its actions are chosen.
+"""Encoders and networks. A network's `act` is the one place where it chooses actions.
 
 Shapes: T is time, B the batch, A the actions and O the options.
 """

@@ -36,6 +36,7 @@ from pixelplay import (
 )
 
 _BINOMIAL = ("--binomial-repeats", lambda settings: settings.binomial_repeats)
+_LEARNED_REPEATS = ("--repeats or --binomial-repeats", lambda settings: settings.learns_repeats)
 
 # fmt: off
 
@@ -55,7 +56,8 @@ class Settings(RepeatSettings, MemorySettings, ActorCriticSettings):
                                         needs=_BINOMIAL)
     binomial_entropy_weight: float = setting(1e-4, "weight of the binomial's entropy; it falls to "
                                              "0 over --entropy-steps", at_least=0, needs=_BINOMIAL)
-    repeat_gradient: bool = setting(True, "the repeat head also trains the layers below it")
+    repeat_gradient: bool = setting(True, "the repeat head also trains the layers below it",
+                                    needs=_LEARNED_REPEATS)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -83,6 +83,9 @@ class Settings(RepeatSettings, QLearningSettings):
         if self.replay_size < least:
             raise UsageError(f"--replay-size must be at least {least} for --num-envs "
                              f"{self.num_envs} and --n-step {self.n_step}.")
+        if self.resolution and 2 * self.shift >= self.resolution.width:
+            raise UsageError(f"--shift must be under half of the screen's width, which is "
+                             f"{self.resolution.width} pixels.")
 
 
 # fmt: on

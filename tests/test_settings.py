@@ -199,6 +199,17 @@ def test_a_frame_skip_beside_learned_repeats_gets_a_warning(capsys):
     assert "--frame-skip does nothing" in capsys.readouterr().err
 
 
+def test_a_repeat_gradient_without_learned_repeats_gets_a_warning(capsys):
+    succeed("train_a3c", "--env boxes --no-repeat-gradient --dry-run")
+    assert "does nothing without --repeats or --binomial-repeats" in capsys.readouterr().err
+
+
+def test_a_shift_must_be_under_half_of_the_screen(printed, capsys):
+    assert printed("--env Pong --preset fast --shift 20")["shift"] == 20
+    assert call("train_dqn", "--env Pong --preset fast --shift 21 --dry-run") == 2
+    assert "42 pixels" in capsys.readouterr().err
+
+
 def test_an_epsilon_fraction_overrides_the_steps_of_a_preset(printed):
     flags = "--preset doom --steps 1M --epsilon-fraction 0.1"
     assert printed(flags, script="train_async_dqn")["epsilon_steps"] == 100_000

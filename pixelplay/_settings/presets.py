@@ -24,8 +24,9 @@ def canonical_preset(script: str, name: str) -> str:
     names = preset_names(script)
     canonical = name.lower().replace("_", "-")
     if canonical not in names:
+        known = ", ".join(names) or "none"
         raise UsageError(
-            f"{script} has no preset {name!r}; it has {', '.join(names)}.{suggestion(name, names)}"
+            f"{script} has no preset {name!r}; it has {known}.{suggestion(name, names)}"
         )
     return canonical
 
