@@ -30,11 +30,11 @@ TINY_NETWORK = "--network small --resolution 12x12 --hidden-size 16 --threads 1 
 every_script = pytest.mark.parametrize("script", SCRIPTS)
 
 
-def first_in_ci(scripts):
-    """For a costly test of what the scripts share: `make test-slow` tries the others."""
-    first, *others = scripts
-    slow = [pytest.param(script, marks=pytest.mark.slow) for script in others]
-    return pytest.mark.parametrize("script", [first, *slow])
+def first_in_ci(cases, names="script", count=1):
+    """For a costly test whose cases share most of their code: `make test-slow` tries the others."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases[count:]]
+    slow = [pytest.param(*row, marks=pytest.mark.slow) for row in rows]
+    return pytest.mark.parametrize(names, [*cases[:count], *slow])
 
 
 def toy(name):

@@ -24,6 +24,10 @@ class _Parsed(Exception):
 
 def parse(script, words, monkeypatch):
     module = importlib.import_module(script)
+    if words == ["--help"]:
+        with pytest.raises(SystemExit, match="0"):
+            module.main(words)
+        return words
     if script in SCRIPTS:
         flags = given_flags(script, module.Settings, "-", words)
         if "preset" in flags:

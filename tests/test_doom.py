@@ -17,6 +17,7 @@ from helpers import (
     call,
     descendants,
     every_script,
+    first_in_ci,
     make_games,
     rows,
     scores,
@@ -156,7 +157,7 @@ def test_a_crashed_engine_is_restarted(capsys):
     assert set(psutil.Process().children()) == others
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@first_in_ci([signal.SIGKILL, signal.SIGINT], "number")
 def test_engines_end_with_the_run_and_leave_nothing(run, tmp_path, monkeypatch, number):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

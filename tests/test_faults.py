@@ -87,7 +87,7 @@ def test_an_error_in_the_game_saves_first(run):
 
 
 @first_in_ci(SCRIPTS)
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@first_in_ci([signal.SIGINT, signal.SIGTERM, signal.SIGUSR1], "number")
 def test_a_signal_saves(script, run, number):
     with started(script, tiny(script), "--run-dir", run) as process:
         wait_until(lambda: rows(run, "progress"))
@@ -98,7 +98,8 @@ def test_a_signal_saves(script, run, number):
     assert meta(run)["step"] == column(run, "progress", "step")[-1]
 
 
-@first_in_ci(SCRIPTS)
+@pytest.mark.slow
+@every_script
 def test_ctrl_c_works_during_an_endless_evaluation(script, run):
     flags = "--env Breakout --no-fire-reset --eval-every 1M --eval-episodes 10k --steps 320"
     with started(script, tiny(script), flags, "--run-dir", run) as process:
@@ -108,7 +109,7 @@ def test_ctrl_c_works_during_an_endless_evaluation(script, run):
     assert (meta(run)["step"], meta(run)["finished"], rows(run, "evaluations")) == (320, False, [])
 
 
-@every_script
+@first_in_ci(SCRIPTS, count=2)
 def test_a_resume_after_sigkill_loses_only_the_steps_since_the_checkpoint(script, run):
     with started(script, tiny(script), "--save-every 1600 --run-dir", run) as process:
         wait_until(lambda: len(rows(run, "progress")) >= 20)

@@ -111,6 +111,7 @@ def test_every_script_keeps_its_weights_identical_and_learns(tmp_path):
         assert scores(tmp_path, run, "--greedy")["mean"] == 10
 
 
+@pytest.mark.slow
 def test_a_killed_rank_resumes_and_so_does_another_number_of_ranks(run, tmp_path):
     flags = f"{tiny('train_dqn')} --save-every 400 --resume-if-exists --run-dir '{run}'"
     with two_nodes(("train_dqn", flags)) as nodes:

@@ -162,6 +162,7 @@ scontrol update JobId="$job" StartTime=now
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not (all(map(shutil.which, ("slurmctld", "munged", "ip"))) and os.geteuid() == 0),
     reason="needs root, and Debian's slurm-wlm, munge and iproute2",

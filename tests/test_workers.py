@@ -27,7 +27,7 @@ from pixelplay._run.tensor_files import read_tensors
 
 
 @pytest.mark.parametrize("parallel", ["processes", "threads"])
-@pytest.mark.parametrize("script", WORKER_SCRIPTS)
+@first_in_ci(WORKER_SCRIPTS)
 def test_two_workers_count_every_step_and_train_one_network(
     script, parallel, run, tmp_path, monkeypatch
 ):
@@ -75,7 +75,7 @@ def test_a_game_that_raises_ends_the_run_with_a_checkpoint(script, parallel, run
     assert meta(run)["step"] >= 380
 
 
-@pytest.mark.parametrize(("victim", "status"), [("worker", 1), ("parent", -9), ("group", 130)])
+@first_in_ci([("parent", -9), ("worker", 1), ("group", 130)], ("victim", "status"))
 @first_in_ci(WORKER_SCRIPTS)
 def test_no_process_outlives_a_kill_or_a_ctrl_c(script, run, victim, status):
     with started(script, tiny(script), "--workers 2 --run-dir", run) as process:
