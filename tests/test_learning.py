@@ -7,6 +7,7 @@ from helpers import SCRIPTS, TINY_NETWORK, scores, succeed, toy
 COMMON = "--seed 1 --threads 1 --device cpu --eval-every 0"
 
 
+@pytest.mark.slow
 def test_cartpole(tmp_path):
     """A little over half of seeds get there so soon, and rounding decides which."""
 

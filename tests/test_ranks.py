@@ -83,6 +83,7 @@ def finish(nodes):
         assert node.returncode == 0, errors
 
 
+@pytest.mark.slow
 def test_every_script_keeps_its_weights_identical_and_learns(tmp_path):
     own = {
         "train_dqn": "--learning-starts 100 --replay-size 2k --target-every-episodes 20",

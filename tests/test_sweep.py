@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import (
@@ -33,7 +34,8 @@ NOISE = f"--env '{toy('Noise')}'"
 
 
 def runs_in(out):
-    return sorted(path.parent for path in out.rglob("meta.json"))
+    # Not rglob, which raises if a running job renames a checkpoint under it.
+    return sorted(Path(folder) for folder, _, files in os.walk(out) if "meta.json" in files)
 
 
 def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
@@ -62,6 +64,7 @@ def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
     assert groups == ["delib_cost=0", "delib_cost=0.02"]
 
 
+@pytest.mark.slow
 def test_one_failure_does_not_stop_the_rest(tmp_path, capsys):
     games = f"--env '{toy('Faulty')}' '{toy('Noise')}'"
     assert call("sweep", "train_a3c --out out --jobs 1", games, SHARED, "--steps 440") == 1

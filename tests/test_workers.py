@@ -64,7 +64,7 @@ def test_private_statistics_are_saved_and_the_workers_may_change_on_resume(run):
     assert set(column(run, "episodes", "worker")) == {0, 1, 2}
 
 
-@pytest.mark.parametrize("parallel", ["processes", "threads"])
+@first_in_ci(["threads", "processes"], "parallel")
 @first_in_ci(WORKER_SCRIPTS)
 def test_a_game_that_raises_ends_the_run_with_a_checkpoint(script, parallel, run, capsys):
     flags = f"--workers 2 --parallel {parallel} --run-dir"
