@@ -55,6 +55,29 @@ def test_shared_or_restored_statistics_give_the_same_steps(name):
 
 
 @pytest.mark.parametrize(
+    ("name", "reference", "constants"),
+    [
+        ("adam", torch.optim.Adam, {"eps": 0.01}),
+        ("radam", torch.optim.RAdam, {"eps": 0.01}),
+        ("adagrad", torch.optim.Adagrad, {"eps": 0, "initial_accumulator_value": 0.01}),
+        ("sgd", torch.optim.SGD, {}),
+    ],
+)
+def test_steps_equal_those_of_pytorchs_optimizer(name, reference, constants):
+    torch.manual_seed(0)
+    ours = torch.randn(3, 4, requires_grad=True)
+    theirs = ours.detach().clone().requires_grad_()
+    settings = TrainingSettings(optimizer=name, optimizer_eps=0.01, weight_decay=0.1)
+    optimizer = Optimizer([ours], settings)
+    reference = reference([theirs], lr=0.1, weight_decay=0.1, **constants)
+    for gradient in torch.randn(10, 3, 4):  # RAdam's correction begins at the sixth step
+        optimizer.apply([gradient.clone()], lr=0.1)
+        theirs.grad = gradient
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(
     ("kind", "matrix", "bias"),
     [
         ("global", [3 / 13, 4 / 13, 0, 0], 12 / 13),

@@ -114,7 +114,7 @@ void product(
     }
 }
 
-// The update of optimizers.RMSProp. `mean` is null unless it is centred.
+// The update of update_rules._rmsprop. `mean` is null unless it is centred.
 void rmsprop(
     int64_t size, float *restrict weights, const float *restrict gradient, float *restrict radicand,
     float *restrict mean, float lr, float decay, float rate, float floor, int64_t threads)
