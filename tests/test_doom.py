@@ -82,6 +82,7 @@ def test_a_cfg_as_people_save_it_gives_the_same_game(tmp_path, encoding):
         ("map01", "map07", None, "holds only MAP01"),
         ("living_reward", "livin_reward", None, "living_reward"),
         ("= -1", "= little", None, "little"),
+        ("living_reward = -1", "doom_skill = 9", None, "from 1 to 5"),
         ("ATTACK", "ATACK", None, "Did you mean ATTACK"),
         ("AMMO2 }", "AMMO2", None, "line 7"),
     ],

@@ -181,6 +181,8 @@ def _apply(game: Any, entry: _Entry, line: str) -> None:
         for word in entry.value.strip("{}").split():
             if word.upper() not in known:
                 raise UsageError(f"{entry.where}: unknown name {word}.{suggestion(word, known)}")
+    if entry.key == "doomskill" and entry.value not in list("12345"):  # ViZDoom takes any
+        raise UsageError(f"{entry.where}: the skill must be from 1 to 5, not {entry.value!r}.")
     with native_stderr_hidden():  # its own warning would name the wrong line
         accepted = game.set_config(line)
     if not accepted:
