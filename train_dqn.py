@@ -42,6 +42,7 @@ _TARGET_BATCH = 128  # states that the target network judges at once, for speed
 _HELD_OUT_STATES = 3200
 _CALIBRATION_STATES = 2000
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
+_HOLDS = ("--exploration-hold", lambda settings: settings.exploration_hold > 1)
 
 # fmt: off
 
@@ -55,9 +56,14 @@ class Settings(RepeatSettings, QLearningSettings):
     train_every: int = setting(4, "steps for each update", at_least=1)
     exploration_hold: int = setting(1, "most steps that one random action may last", at_least=1,
                                     at_most=10_000)
+    hold_after: int = setting(0, "steps without a reward before random actions are held",
+                              at_least=0, needs=_HOLDS)
     n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
     shift: int = setting(0, "most pixels that a screen is moved sideways, at random, to learn from",
                          at_least=0, at_most=100, families=PIXEL_FAMILIES)
+    shift_starts: int = setting(0, "steps played before the first shift", at_least=0,
+                                families=PIXEL_FAMILIES,
+                                needs=("--shift", lambda settings: settings.shift > 0))
     double: bool = setting(False, "the online network picks the action to bootstrap from")
     dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
                                 at_least=0, at_most=16_384, fixed=True,
@@ -99,7 +105,7 @@ def train(settings: Settings, run: Run) -> None:
         optimizer = Optimizer(network.parameters(), settings)
         replay = _make_replay(settings, network, run.device)
         rng = np.random.default_rng(run.seed("agent"))
-        explorer = Explorer(len(games), settings.exploration_hold, rng)
+        explorer = Explorer(len(games), settings.exploration_hold, rng, settings.hold_after)
         episode_values = EpisodeValues(len(games))
         judge = run.captured(target.forward)
         update = run.captured(functools.partial(_update, network, optimizer, settings), optimizer)
@@ -141,7 +147,7 @@ def train(settings: Settings, run: Run) -> None:
                 errors = []
                 if learning:
                     for batch, next_q in _batches(replay, judge, settings, run, rng):
-                        shifts = _shifts(settings, rng)
+                        shifts = _shifts(settings, run.step, rng)
                         metrics, td_errors = update(batch, next_q, shifts, run.lr)
                         run.metrics.add(**metrics)
                         errors.append((batch.slots, td_errors))
@@ -152,6 +158,7 @@ def train(settings: Settings, run: Run) -> None:
                     for slots, td_errors in errors:
                         replay.update_priorities(slots, td_errors.cpu().numpy())
                 replay.add(network.outputs_of(decision), step)
+                explorer.saw(step.rewards)
                 episode_values.add(decision.values)
                 run.played(step, episode_values.pop)
 
@@ -199,9 +206,9 @@ def dqn_loss(
     return loss, td_errors, q.detach()
 
 
-def _shifts(settings: Settings, rng: np.random.Generator) -> np.ndarray | None:
+def _shifts(settings: Settings, step: int, rng: np.random.Generator) -> np.ndarray | None:
     """Random moves [B] of a batch's screens, so that what is learned holds a little way off."""
-    if not settings.shift:
+    if not settings.shift or step < settings.shift_starts:
         return None
     return rng.integers(-settings.shift, settings.shift + 1, settings.batch_size)
 

@@ -47,7 +47,7 @@ def recordings(monkeypatch):
 @pytest.mark.parametrize(
     ("script", "flags", "count"),
     [
-        ("train_dqn", "--double --prioritized --target-every 40 --shift 1", 3),
+        ("train_dqn", "--double --prioritized --target-every 40 --shift 1 --shift-starts 150", 4),
         ("train_async_dqn", "--rollout 4 --lstm --lstm-size 8 --target-every 40", 2),
         ("train_a3c", "--binomial-repeats --entropy-end-fraction 0 --optimizer adam", 2),
         ("train_option_critic", "--delib-cost 0.1", 2),

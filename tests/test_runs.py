@@ -144,3 +144,12 @@ def test_a_collapse_of_the_options_is_logged_and_warned_of(run, capsys):
 def test_a_log_file_may_lie_in_the_new_run_folder(run):
     train("train_dqn", run, f"--steps 80 --dueling-size 8 --log-file {run}/log.txt")
     assert "--dueling-size does nothing" in (run / "log.txt").read_text()
+
+
+def test_shifts_change_nothing_before_they_start(tmp_path):
+    flags = "--steps 200 --keep-every 100"
+    plain, shifted = tmp_path / "plain", tmp_path / "shifted"
+    train("train_dqn", plain, flags)
+    train("train_dqn", shifted, f"{flags} --shift 1 --shift-starts 100")
+    assert same_tensors(weights(plain, "100"), weights(shifted, "100"))
+    assert not same_tensors(weights(plain), weights(shifted))

@@ -29,7 +29,9 @@ pixels:
 
 atari:
   exploration_hold: 100
+  hold_after: 200
   shift: 1
+  shift_starts: 200k
 
 doom:
   resolution: 30x40
