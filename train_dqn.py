@@ -43,6 +43,10 @@ _HELD_OUT_STATES = 3200
 _CALIBRATION_STATES = 2000
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
 _HOLDS = ("--exploration-hold", lambda settings: settings.exploration_hold > 1)
+_SHIFTS_START = (
+    "a --shift-starts below --steps",
+    lambda settings: settings.shift_starts < settings.steps or not settings.shift,
+)
 
 # fmt: off
 
@@ -56,11 +60,11 @@ class Settings(RepeatSettings, QLearningSettings):
     train_every: int = setting(4, "steps for each update", at_least=1)
     exploration_hold: int = setting(1, "most steps that one random action may last", at_least=1,
                                     at_most=10_000)
-    hold_after: int = setting(0, "steps without a reward before random actions are held",
+    hold_after: int = setting(0, "steps with a reward of 0 before random actions are held",
                               at_least=0, needs=_HOLDS)
     n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
     shift: int = setting(0, "most pixels that a screen is moved sideways, at random, to learn from",
-                         at_least=0, at_most=100, families=PIXEL_FAMILIES)
+                         at_least=0, at_most=100, families=PIXEL_FAMILIES, needs=_SHIFTS_START)
     shift_starts: int = setting(0, "steps played before the first shift", at_least=0,
                                 families=PIXEL_FAMILIES,
                                 needs=("--shift", lambda settings: settings.shift > 0))

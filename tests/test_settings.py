@@ -204,6 +204,11 @@ def test_a_repeat_gradient_without_learned_repeats_gets_a_warning(capsys):
     assert "does nothing without --repeats or --binomial-repeats" in capsys.readouterr().err
 
 
+def test_a_shift_that_would_never_start_gets_a_warning(capsys):
+    succeed("train_dqn", "--env boxes --shift 1 --shift-starts 1M --steps 1M --dry-run")
+    assert "--shift does nothing without a --shift-starts below" in capsys.readouterr().err
+
+
 def test_a_shift_must_be_under_half_of_the_screen(printed, capsys):
     assert printed("--env Pong --preset fast --shift 20")["shift"] == 20
     assert call("train_dqn", "--env Pong --preset fast --shift 21 --dry-run") == 2

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pixelplay._compute.devices import to_device
 
-_WARM_UP_CALLS = 3  # in which cuDNN picks its kernels and the optimiser makes its state
+_WARM_UP_CALLS = 3  # in which cuDNN picks its kernels
 _MOST_GRAPHS = 8  # one for each set of shapes; further ones run eagerly
 _TOLERANCE = 0.05  # of a result's norm; a GPU's sums differ from run to run
 
