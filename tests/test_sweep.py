@@ -27,6 +27,7 @@ from helpers import (
     wait_until,
 )
 
+from pixelplay._compute import machine
 from pixelplay._sweep import local
 
 SHARED = f"-- {TINY_NETWORK} --workers 1 --num-envs 4 --eval-every 0 --log-every 200"
@@ -123,6 +124,14 @@ def test_runs_share_the_cores_and_gpus(runs, gpus, expected, monkeypatch, tmp_pa
     monkeypatch.setattr(local.torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,1")
     assert local.slots_for(runs, tmp_path, None, None) == expected
+
+
+@pytest.mark.parametrize(("given", "expected"), [("1", 1), ("64", 2), ("", 2), ("0", 2)])
+def test_a_slurm_job_uses_no_more_cores_than_it_was_given(given, expected, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(machine, "_cgroup_values", lambda _: [])
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", given)
+    assert machine.allowed_cores() == expected
 
 
 def test_a_repeat_keeps_the_share_of_cores_and_may_lengthen_the_schedule(tmp_path, capsys):

@@ -38,6 +38,10 @@ def allowed_cores() -> int:
         for quota, period in _cgroup_values("cpu.max")
         if quota.isdigit()
     ]
+    # Not every cluster holds a job to the cores that it was given.
+    given = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    if given.isdecimal() and int(given):
+        quotas.append(int(given))
     return min([cores or 1, *quotas])
 
 
