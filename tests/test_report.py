@@ -66,6 +66,15 @@ def test_a_setting_that_one_run_did_not_record_is_a_difference(tmp_path):
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_scores_normalised_under_another_frame_cap_are_flagged(tmp_path, capsys):
+    write_run(tmp_path / "runs/a", -3, max_episode_frames=600)
+    write_run(tmp_path / "runs/b", 9, env="Boxing", max_episode_frames=108_000)
+    write_run(tmp_path / "runs/c", 9, env="boxes", max_episode_frames=300)
+    succeed("report", "runs --out report")
+    assert re.findall(r"of (\w+) were cut at (\d+)", capsys.readouterr().err) == [("Pong", "600")]
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_file_of_the_users_is_not_overwritten(tmp_path, capsys):
     write_run(tmp_path / "runs/a", 1)
     (tmp_path / "summary.tex").write_text("mine")

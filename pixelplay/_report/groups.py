@@ -21,6 +21,7 @@ from pixelplay._settings.fields import declared
 # These say which run it is, where it ran and what it logged, and not what was learned.
 _INCIDENTAL = {"env", "seed", "device", "cuda_graphs", "parallel", *declared(LogSettings)}
 _PROTOCOL = [name for name in declared(GameSettings) if name != "env"] + ["eval_epsilon"]
+_ANCHORS_CAP = "108000"  # frames in an episode, when the random and human scores were taken
 _THRESHOLDS = 101
 _MOST_COMPARED = 8  # groups, of which every pair is compared; past it, each with the first
 
@@ -90,6 +91,12 @@ class Study:
                 yield (
                     f"runs on {game} have different protocols ({', '.join(keys)}). They are not "
                     "pooled, and their scores are not directly comparable."
+                )
+            caps = {run.settings.get("max_episode_frames", _ANCHORS_CAP) for run in firsts}
+            if anchors(game) and (others := sorted(caps - {_ANCHORS_CAP}, key=_natural)):
+                yield (
+                    f"episodes of {game} were cut at {', '.join(others)} frames, and the random "
+                    f"and human scores' at {_ANCHORS_CAP}, so its normalised scores may mislead."
                 )
 
     def _seed_notes(self) -> Iterable[str]:
