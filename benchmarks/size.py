@@ -1,6 +1,6 @@
 """Memory, disk and time with a full replay of 1M screens, and memory over a long run. Linux only.
 
-It needs 8 GB of memory, and 10 GB in the temporary folder.
+It needs 9 GB of memory, and 11 GB in the temporary folder.
 """
 
 import argparse
@@ -54,11 +54,11 @@ def _terminate(launch: Launch) -> dict[str, float]:
 
 def full_replay(run: Path) -> dict[str, Any]:
     """Stopped just before a save falls due, when it has the most to write; then resumed."""
-    disk: dict[int, float] = {}
+    disk: dict[int, list[float]] = {}  # readings from each save to the end of the next
 
     def train_until(launch: Launch, step: int) -> None:
         def reached() -> bool:
-            disk[saved_step(run)] = _disk_gb(run)  # the last reading is from after the pruning
+            disk.setdefault(saved_step(run), []).append(_disk_gb(run))
             return _logged_step(run) >= step
 
         launch.wait_until(reached, seconds=3600)
@@ -74,7 +74,12 @@ def full_replay(run: Path) -> dict[str, Any]:
         second = _terminate(launch)
         expect(not launch.errors, launch.errors)
     check_logs(run)
-    return {"first": first, "resumed": resuming | second, "disk_gb": disk}
+    return {
+        "first": first,
+        "resumed": resuming | second,
+        "disk_gb_at_rest": {step: min(readings) for step, readings in disk.items()},
+        "disk_gb_peak": max(map(max, disk.values())),
+    }
 
 
 def sampling(kind: type[Replay]) -> dict[str, float]:
@@ -126,7 +131,8 @@ def main() -> None:
     results = machine()
     with tempfile.TemporaryDirectory() as scratch:
         runs = arguments.runs or Path(scratch)
-        for part in arguments.only:
+        # In this order, because a child's peak memory starts from its parent's.
+        for part in sorted(arguments.only, key=parts.index):
             results[part] = {
                 "full": lambda: full_replay(runs / "full"),
                 "sampling": lambda: {k.__name__: sampling(k) for k in (Replay, PrioritizedReplay)},
