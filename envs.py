@@ -1,7 +1,6 @@
 """From a game's name to a batch of running environments: the protocol, the skip and the stack."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -17,22 +16,15 @@ from pixelplay import (
     GameSettings,
     GameSpec,
     Observation,
-    Outcome,
     Resolution,
-    RunError,
     Step,
     TrainingSettings,
     UsageError,
+    WorkerSettings,
+    engines,
 )
-from pixelplay._games import atari_names, doom_config, doom_engine, gym_loading
-from pixelplay._games.base import Viewer
-from pixelplay._games.built_in_environment import BUILT_IN_GAMES, BuiltInEnvironment
-from pixelplay._games.doom_actions import action_set
-from pixelplay._games.gym_environment import GymEnvironment
-from pixelplay._games.screens import shrink
-from pixelplay._games.split_batch import SplitBatch
-from pixelplay._games.stepping import Stepper
-from pixelplay._run.console import warn
+from pixelplay.games import Boxes, FlappyBird
+from pixelplay.scripts import adapters
 
 _SQUARE = {"resolution": Resolution(84, 84)}
 _ATARI_DEFAULTS = _SQUARE | {
@@ -44,66 +36,88 @@ _ATARI_DEFAULTS = _SQUARE | {
     "reward_clip": True,
 }
 _DOOM_DEFAULTS = {"frame_skip": 4, "resolution": Resolution(60, 80), "game_variables": True}
-_FIRE_FRAMES = 4
-_MOST_CRASHES_IN_A_ROW = 3
+_BUILT_IN_GAMES: dict[str, type[Boxes | FlappyBird]] = {"flappy": FlappyBird, "boxes": Boxes}
+
+_Viewer = Callable[[np.ndarray], None]  # is called with the picture of every frame
 
 
 def describe(name: str) -> GameInfo:
     """Which family a name belongs to, and that family's default settings."""
-    if doom_config.is_doom(name):
-        name = doom_config.canonical_name(name)
-        return GameInfo(name, "doom", _DOOM_DEFAULTS | doom_config.scenario_defaults(name))
-    if game := BUILT_IN_GAMES.get(name.lower()):
+    if engines.is_doom(name):
+        name = engines.canonical_doom_name(name)
+        return GameInfo(name, "doom", _DOOM_DEFAULTS | engines.doom_defaults(name))
+    if game := _BUILT_IN_GAMES.get(name.lower()):
         name = name.lower()
         return GameInfo(name, name, _SQUARE | {"max_episode_frames": game.frame_limit})
-    if rom := atari_names.find_rom(name):
+    if rom := engines.find_rom(name):
         return GameInfo(name, "atari", _ATARI_DEFAULTS | {"sticky": rom.sticky})
 
-    doom_config.refuse_near_misses(name)
-    if factory := gym_loading.split_factory(name):
+    engines.refuse_near_doom_names(name)
+    if factory := engines.split_reference(name, "--env"):
         name = f"{factory[0]}:{factory[1]}"
-    others = [*atari_names.atari_games(), *BUILT_IN_GAMES, "doom:basic"]
-    with gym_loading.load_gym_env(name, other_games=others) as env:
-        limit = {"max_episode_frames": gym_loading.own_time_limit(env) or 108_000}
-        images = gym_loading.shows_images(env.observation_space)
+    others = [*engines.atari_games(), *_BUILT_IN_GAMES, "doom:basic"]
+    with engines.load_gym_env(name, other_games=others) as env:
+        limit = {"max_episode_frames": engines.own_time_limit(env) or 108_000}
+        images = engines.shows_images(env.observation_space)
     if images:
         return GameInfo(name, "images", limit | _SQUARE)
     return GameInfo(name, "vectors", limit | {"frame_stack": 1, "network": "mlp"})
 
 
 def make(
-    settings: GameSettings, count: int, seed: int | Sequence[int], viewer: Viewer | None = None
+    settings: GameSettings, count: int, seed: int | Sequence[int], viewer: _Viewer | None = None
 ) -> "Batch":
     """`count` environments with unrelated seeds. `viewer` is shown every frame of the first."""
     return _start(settings, _seeds(seed, count), viewer)
 
 
-def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> "Batch | SplitBatch":
-    """What `make` gives for --num-envs, played in helpers if there are --game-processes."""
+def make_for_training(
+    settings: TrainingSettings, seed: Sequence[int]
+) -> "Batch | _AtariThreads | engines.SplitBatch":
+    """What `make` gives for --num-envs. With --game-processes, other cores play the same steps."""
     if not (helpers := settings.game_processes):
         return make(settings, settings.num_envs, seed)
     seeds = _seeds(seed, settings.num_envs)
-    return SplitBatch(functools.partial(_start, settings), seeds, spec(settings), helpers)
+    with make(settings, 1, seed=0) as sample:
+        if _AtariThreads.can_follow(settings, sample.environments[0]):
+            return _AtariThreads(settings, seeds, sample.spec, helpers)
+        return engines.SplitBatch(functools.partial(_start, settings), seeds, sample.spec, helpers)
+
+
+def spare_cores_for_games(settings: TrainingSettings) -> int:
+    """The default --game-processes: how many are worth their cores."""
+    spare = engines.own_cores() // getattr(settings, "workers", 1) - (settings.threads or 1)
+    if engines.is_doom(settings.env):
+        wanted = 0  # its engines are processes already
+    elif not settings.on_cpu:
+        wanted = settings.num_envs // 2
+    else:
+        # Only a replay learner has work to do meanwhile. A larger network needs the core more.
+        overlaps = not isinstance(settings, WorkerSettings) and settings.network == "small"
+        wanted = 1 if overlaps and engines.find_rom(settings.env) else 0
+    return max(0, min(wanted, spare))
 
 
 def _seeds(seed: int | Sequence[int], count: int) -> list[int]:
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
 
 
-def _start(settings: GameSettings, seeds: Sequence[int], viewer: Viewer | None = None) -> "Batch":
+def _start(settings: GameSettings, seeds: Sequence[int], viewer: _Viewer | None = None) -> "Batch":
     name = settings.env
-    if doom_config.is_doom(name):
-        scenario = doom_config.load_scenario(doom_config.canonical_name(name))
-        doom_engine.prepare_for_engines(len(seeds))
+    if engines.is_doom(name):
+        scenario = engines.load_doom_scenario(engines.canonical_doom_name(name))
+        engines.prepare_for_doom_engines(len(seeds))
         threads = torch.get_num_threads()  # this process's share of the cores
-        return Batch(lambda seed: _Doom(scenario, settings, seed), seeds, settings, viewer, threads)
+        return Batch(
+            functools.partial(adapters.Doom, scenario, settings), seeds, settings, viewer, threads
+        )
 
     def start(seed: int) -> Environment:
-        if game := BUILT_IN_GAMES.get(name):
-            return BuiltInEnvironment(game(settings.resolution or (84, 84), settings.color), seed)
-        if rom := atari_names.find_rom(name):
-            return _Atari(rom.id, settings, seed)
-        return GymEnvironment(gym_loading.load_gym_env(name, render=viewer is not None), seed)
+        if game := _BUILT_IN_GAMES.get(name):
+            return adapters.BuiltIn(game(settings.resolution or (84, 84), settings.color), seed)
+        if rom := engines.find_rom(name):
+            return adapters.Atari(rom.id, settings, seed)
+        return adapters.Gymnasium(engines.load_gym_env(name, render=viewer is not None), seed)
 
     return Batch(start, seeds, settings, viewer)
 
@@ -112,172 +126,6 @@ def spec(settings: GameSettings) -> GameSpec:
     """The game's shapes, for a process that builds the network but does not play."""
     with make(settings, 1, seed=0) as games:
         return games.spec
-
-
-class _Atari(Environment):
-    """Drives the emulator directly: ale-py's vector environment has no true final screens."""
-
-    frames_per_second = 60
-
-    def __init__(self, rom: str, settings: GameSettings, seed: int) -> None:
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._ale = ale = ale_py.ALEInterface()
-        ale.setInt("random_seed", seed)
-        ale.setFloat("repeat_action_probability", settings.sticky)
-        ale.loadROM(str(ale_py.roms.get_rom_path(rom)))
-        self._settings = settings
-        self._rng = np.random.default_rng(seed)
-        self._actions = ale.getMinimalActionSet()
-        self.num_actions = len(self._actions)
-        self._fires = settings.fire_reset and ale_py.Action.FIRE in self._actions
-        self._grab = ale.getScreenRGB if settings.color else ale.getScreenGrayscale
-        self._last, self._before_last = self._grab(), self._grab()
-
-    def action_name(self, action: int) -> str:
-        return self._actions[action].name.lower()
-
-    def reset(self) -> None:
-        most = self._settings.noop_max
-        while True:
-            self._ale.reset_game()
-            self._menu_frames = self._ale.getEpisodeFrameNumber()  # some games need a few
-            self.score, self.frames = 0.0, 0
-            noops = int(self._rng.integers(1, most + 1)) if most else 0
-            self._emulate(ale_py.Action.NOOP, noops, spare=1)
-            if self._fires:
-                self._emulate(ale_py.Action.FIRE, _FIRE_FRAMES, spare=1)
-            if not self._ale.game_over() or most == 0:
-                break
-            most //= 2  # the game ended while we waited
-        self._lives = self._ale.lives()
-
-    def hold(self, action: int, frames: int) -> Outcome:
-        reward = self._emulate(self._actions[action], frames)
-        life_lost = self._ale.lives() < self._lives
-        if life_lost and self._fires:
-            reward += self._emulate(ale_py.Action.FIRE, _FIRE_FRAMES)
-        self._lives = self._ale.lives()
-        return Outcome(reward, terminated=self._ale.game_over(), life_lost=life_lost)
-
-    def _emulate(self, action: ale_py.Action, frames: int, spare: int = 0) -> float:
-        """Run frames, leaving `spare` of them before the episode's cap; keep the last two."""
-        ale, reward = self._ale, 0.0
-        frames = min(frames, self._settings.max_episode_frames - self.frames - spare)
-        has_pair = False
-        for remaining in range(frames, 0, -1):
-            if ale.game_over():
-                break
-            if remaining == 1:
-                self._grab(self._before_last)
-                has_pair = True
-            reward += ale.act(action)
-            self.show_frame()
-        self._grab(self._last)
-        if not has_pair:
-            self._before_last[:] = self._last
-        self.score += reward
-        self.frames = ale.getEpisodeFrameNumber() - self._menu_frames
-        return reward
-
-    def screen(self) -> np.ndarray:
-        # Many games draw a sprite only on every other frame.
-        if self._settings.frame_pool == "max":
-            return np.maximum(self._last, self._before_last)
-        if self._settings.frame_pool == "mean":
-            return cv2.addWeighted(self._last, 0.5, self._before_last, 0.5, 0)
-        return self._last
-
-    def picture(self) -> np.ndarray:
-        return self._ale.getScreenRGB()
-
-    def close(self) -> None:
-        """The emulator is only memory."""
-
-
-class _Doom(Environment):
-    """A ViZDoom engine. If it crashes, the episode is cut as if by time and a new one starts."""
-
-    frames_per_second = 35
-
-    def __init__(self, scenario: doom_config.Scenario, settings: GameSettings, seed: int) -> None:
-        self._scenario, self._rng = scenario, np.random.default_rng(seed)
-        self._crashes_in_a_row = 0
-        self._engine = self._start_engine()
-        game = self._engine.game
-        self._buttons = [button.name for button in game.get_available_buttons()]
-        self._actions = action_set(self._buttons)
-        self.num_actions = len(self._actions)
-        names = [variable.name for variable in game.get_available_game_variables()]
-        names = names if settings.game_variables else []
-        self._scales = np.array(
-            settings.variable_scales or [*map(doom_config.default_scale, names)]
-        )
-        if len(self._scales) != len(names):
-            self.close()
-            raise UsageError(
-                f"--variable-scales needs a number for each game variable in use: "
-                f"{', '.join(names) or 'there are none'}."
-            )
-
-    def action_name(self, action: int) -> str:
-        pressed = itertools.compress(self._buttons, self._actions[action])
-        return "+".join(name.lower().removeprefix("move_") for name in pressed) or "noop"
-
-    def _start_engine(self) -> doom_engine.Engine:
-        return doom_engine.Engine(self._scenario, int(self._rng.integers(2**31)))
-
-    def _restart_engine(self, error: Exception) -> None:
-        self._crashes_in_a_row += 1
-        if self._crashes_in_a_row > _MOST_CRASHES_IN_A_ROW:
-            raise RunError(f"the Doom engine keeps crashing on {self._scenario.path}: {error}")
-        warn(f"a Doom engine crashed ({error}); restarting it.")
-        self._engine.close()
-        self._engine = self._start_engine()
-
-    def reset(self) -> None:
-        self.score, self.frames = 0.0, 0
-        try:
-            self._engine.game.new_episode()
-            self._look()
-        except doom_engine.engine_errors() as error:
-            self._restart_engine(error)
-            self.reset()
-
-    def hold(self, action: int, frames: int) -> Outcome:
-        game, reward, over = self._engine.game, 0.0, False
-        try:
-            before = game.get_episode_time()
-            # Only the last frame of a call is drawn, so a viewer needs a call for each.
-            for tics in [1] * frames if self.viewer else [frames]:
-                if not over:
-                    reward += game.make_action(self._actions[action], tics)
-                    over = game.is_episode_finished()
-                if not over:  # at the end nothing is drawn, and nothing is learned from a screen
-                    self._look()
-                self.show_frame()
-            played = game.get_episode_time() - before
-        except doom_engine.engine_errors() as error:
-            self._restart_engine(error)
-            return Outcome(0.0, terminated=False, truncated=True)
-        self._crashes_in_a_row = 0
-        self.score += reward
-        self.frames += played if played > 0 else frames  # leaving the map resets the clock
-        return Outcome(reward, terminated=over)
-
-    def _look(self) -> None:
-        state = self._engine.game.get_state()
-        self._screen = state.screen_buffer
-        if len(self._scales):
-            self.variables = state.game_variables * self._scales
-
-    def screen(self) -> np.ndarray:
-        return self._screen
-
-    def picture(self) -> np.ndarray:
-        return self._screen
-
-    def close(self) -> None:
-        self._engine.close()
 
 
 class Batch:
@@ -291,11 +139,11 @@ class Batch:
         start: Callable[[int], Environment],
         seeds: Sequence[int],
         settings: GameSettings,
-        viewer: Viewer | None = None,
+        viewer: _Viewer | None = None,
         threads: int = 1,
     ) -> None:
         """`start` makes an environment from a seed."""
-        self._settings, self._stepper = settings, Stepper(threads)
+        self._settings, self._stepper = settings, engines.Stepper(threads)
         self._steps = [0] * len(seeds)
         started: dict[int, Environment] = {}
         try:
@@ -309,7 +157,7 @@ class Batch:
             first.viewer = viewer
             for environment in self.environments:
                 environment.reset()
-            screen_shape = shrink(first.screen(), settings).shape
+            screen_shape = _shrink(first.screen(), settings).shape
         except BaseException:
             self.close()
             raise
@@ -326,6 +174,14 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.environments)
+
+    def reset(self) -> None:
+        """Start a new episode in every environment."""
+        self.observation = Observation(*map(np.empty_like, self.observation))
+        for index, environment in enumerate(self.environments):
+            environment.reset()
+            self._steps[index] = 0
+            self._write_first(self.observation, index)
 
     def send(self, actions: np.ndarray, repeats: np.ndarray | None = None) -> None:
         """The first half of a `step`. With helper processes, they play until `receive`."""
@@ -380,22 +236,20 @@ class Batch:
             self.observation = Observation(arrived.stack.copy(), arrived.extras.copy())
             for episode in episodes:
                 self._write_first(self.observation, episode.env)
-        rewards *= settings.reward_scale
-        if settings.reward_clip:
-            rewards = rewards.clip(-1, 1)
+        rewards = _for_learning(rewards, settings)
         return Step(rewards, raw_rewards, terminal, ended, arrived, self.observation, episodes)
 
     def _write_first(self, observation: Observation, index: int) -> None:
         """An episode's first screen fills the whole stack."""
         environment, depth = self.environments[index], self._settings.frame_stack
-        screen = shrink(environment.screen(), self._settings)
+        screen = _shrink(environment.screen(), self._settings)
         observation.stack[index] = np.concatenate([screen] * depth)
         observation.extras[index] = 0
         observation.extras[index, : self._variables_end] = np.tile(environment.variables, depth)
 
     def _write_next(self, observation: Observation, index: int, action: int) -> None:
         environment, extras = self.environments[index], observation.extras[index]
-        _push(observation.stack[index], shrink(environment.screen(), self._settings))
+        _push(observation.stack[index], _shrink(environment.screen(), self._settings))
         if self._variables_end:
             _push(extras[: self._variables_end], environment.variables)
         if self._settings.last_actions:
@@ -411,6 +265,149 @@ class Batch:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class _AtariThreads:
+    """The very steps that a `Batch` would give, played on ale-py's own C++ threads."""
+
+    @staticmethod
+    def can_follow(settings: GameSettings, game: Environment) -> bool:
+        """Its games move in lockstep, by whole skips, so none can spend frames of its own."""
+        return (
+            isinstance(game, adapters.Atari)
+            and not (settings.noop_max or game.fires or getattr(settings, "learns_repeats", False))
+            and not (settings.crop or settings.last_actions)
+            and settings.resolution is not None
+            and settings.max_episode_frames % settings.frame_skip == 0
+            and settings.frame_pool in (("max", "last") if settings.frame_skip > 1 else ("last",))
+        )
+
+    def __init__(
+        self, settings: GameSettings, seeds: Sequence[int], spec: GameSpec, threads: int
+    ) -> None:
+        rom = engines.find_rom(settings.env)
+        assert rom is not None
+        self._settings, self.spec, count = settings, spec, len(seeds)
+        self._games = ale_py.AtariVectorEnv(
+            rom.id,
+            count,
+            num_threads=min(threads, count),
+            repeat_action_probability=settings.sticky,
+            img_height=spec.screen_shape[1],
+            img_width=spec.screen_shape[2],
+            grayscale=not settings.color,
+            frameskip=settings.frame_skip,
+            maxpool=settings.frame_pool == "max",
+            # The rest is done here: its stacks start with zeros, and its cap leaves a stale screen.
+            stack_num=1,
+            max_num_frames_per_episode=2**31 - 2,
+            noop_max=0,
+            use_fire_reset=False,
+            reward_clipping=False,
+        )
+        self._scores, self._steps = np.zeros(count), np.zeros(count, np.int64)
+        self._lives, self._menu_frames = np.zeros((2, count), np.int64)
+        stack = np.empty((count, *spec.stack_shape), np.uint8)
+        self.observation = Observation(stack, np.zeros((count, 0), np.float32))
+        self._begin(np.ones(count, bool), *self._games.reset(seed=np.array(seeds)))
+        self._playing = False
+
+    def __len__(self) -> int:
+        return len(self._scores)
+
+    def _planes(self, screens: np.ndarray) -> np.ndarray:
+        """[B, 1, H, W] or [B, 1, H, W, 3] -> [B, channels, H, W]."""
+        return screens[:, 0].transpose(0, 3, 1, 2) if self._settings.color else screens
+
+    def _begin(self, where: np.ndarray, screens: np.ndarray, info: dict[str, np.ndarray]) -> None:
+        depth = self.spec.frame_stack
+        self.observation.stack[where] = np.tile(self._planes(screens[where]), (1, depth, 1, 1))
+        self._scores[where], self._steps[where], self._lives[where] = 0, 0, info["lives"][where]
+        self._menu_frames[where] = info["episode_frame_number"][where]
+
+    def send(self, actions: np.ndarray, repeats: None = None) -> None:
+        # Either mistake, and a `receive` with no `send`, would hang ale-py beyond Ctrl-C's reach.
+        if actions.min() < 0 or actions.max() >= self.spec.num_actions or self._playing:
+            raise ValueError(f"impossible actions {actions.tolist()}, or a second send")
+        if repeats is not None:
+            raise ValueError("these games have a fixed skip; give the settings `learns_repeats`")
+        self._games.send(actions.astype(np.int64))
+        self._playing = True
+
+    def receive(self) -> Step:
+        if not self._playing:
+            raise ValueError("no actions were sent")
+        self._playing, settings = False, self._settings
+        screens, raw_rewards, over, _, info = self._games.recv()
+        older, extras = self.observation.stack[:, self.spec.screen_shape[0] :], self.observation[1]
+        arrived = Observation(np.concatenate([older, self._planes(screens)], axis=1), extras)
+        terminal = over | ((info["lives"] < self._lives) & settings.life_loss_terminal)
+        frames = info["episode_frame_number"] - self._menu_frames
+        ended = over | (frames >= settings.max_episode_frames)
+        self._scores += raw_rewards
+        self._steps += 1
+        self._lives[:] = info["lives"]
+        episodes = [
+            Episode(
+                env,
+                float(self._scores[env]),
+                int(self._steps[env]),
+                int(frames[env]),
+                "terminated" if over[env] else "truncated",
+            )
+            for env in np.flatnonzero(ended).tolist()
+        ]
+        self.observation = arrived
+        if episodes:
+            self.observation = Observation(arrived.stack.copy(), extras)
+            self._begin(ended, *self._games.reset(options={"reset_mask": ended}))
+        rewards = _for_learning(raw_rewards.astype(np.float32), settings)
+        scores = raw_rewards.astype(np.float64)
+        return Step(rewards, scores, terminal, ended, arrived, self.observation, episodes)
+
+    def step(self, actions: np.ndarray, repeats: None = None) -> Step:
+        self.send(actions, repeats)
+        return self.receive()
+
+    def close(self) -> None:
+        if self._playing:
+            self.receive()
+        self._games.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _for_learning(rewards: np.ndarray, settings: GameSettings) -> np.ndarray:
+    rewards = rewards * settings.reward_scale
+    return rewards.clip(-1, 1) if settings.reward_clip else rewards
+
+
+def _shrink(screen: np.ndarray, settings: GameSettings) -> np.ndarray:
+    """Pixels [H, W] or [H, W, 3] -> [channels, height, width]. A vector is left as it is."""
+    if screen.ndim == 1:
+        return screen
+    if settings.crop:
+        screen = _crop(screen, settings.crop)
+    if screen.ndim == 3 and not settings.color:
+        screen = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
+    size = settings.resolution
+    if size and screen.shape[:2] != size:
+        screen = cv2.resize(screen, (size[1], size[0]), interpolation=cv2.INTER_AREA)
+    return screen[None] if screen.ndim == 2 else screen.transpose(2, 0, 1)
+
+
+def _crop(screen: np.ndarray, crop: tuple[int, ...]) -> np.ndarray:
+    height, width = screen.shape[:2]
+    if not (len(crop) == 4 and crop[0] < crop[1] <= height and crop[2] < crop[3] <= width):
+        raise UsageError(
+            f"--crop must be top,bottom,left,right inside this game's {height}x{width} screen, "
+            f"not {','.join(map(str, crop))}. --crop none keeps all of it."
+        )
+    return screen[crop[0] : crop[1], crop[2] : crop[3]]
 
 
 def _push(history: np.ndarray, newest: np.ndarray) -> None:

@@ -1,309 +1,331 @@
-"""Experience replay: a ring that holds each screen once, n-step sampling, and priorities.
+"""Experience replay, as tensors: a ring that holds each screen once, n-step returns, priorities.
 
 The ring is a log of slots, numbered from 0 for ever. A slot holds one screen, the action and
 reward that led to it, and the number of the slot before it in its episode. Stacks follow those
 links back and returns follow them forward, so environments interleave freely and nothing reads
 across an episode's end. An episode's last screen has a slot like any other, which is what lets
 a time limit be bootstrapped. A written slot never changes, so a checkpoint adds only new ones.
+
+Drawing a batch and updating its priorities have fixed shapes and read nothing back, so they can
+be part of a CUDA graph. Shapes: B is the batch, or the environments.
 """
 
+import math
 from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from pixelplay import DeviceArray, GameSpec, Observation, Step, has_room, require_memory
+from pixelplay import (
+    GameSpec,
+    Inputs,
+    Observation,
+    TensorStep,
+    has_room,
+    released_names,
+    require_memory,
+    warn,
+)
 
-_NO_SLOT = -1
-
-
-class Transitions(NamedTuple):
-    observations: Observation
-    actions: np.ndarray  # [B]
-    returns: np.ndarray  # [B] the discounted rewards of up to n steps
-    discounts: np.ndarray  # [B] gamma ** steps, or 0 if the return has ended
-    next_observations: Observation  # the state to bootstrap from
-    slots: np.ndarray  # [B] for `update_priorities`
-    weights: np.ndarray | None = None  # [B] importance weights, at most 1
-
-    def take(self, rows: slice) -> "Transitions":
-        return Transitions(*(_take(field, rows) for field in self))
+_BLOCK = 256  # priorities are summed in blocks of so many rows
 
 
-def _take(field: Any, rows: slice) -> Any:
-    if isinstance(field, Observation):
-        return field.take(rows)
-    return None if field is None else field[rows]
+class Batch(NamedTuple):
+    inputs: Inputs
+    actions: Tensor  # [B]
+    returns: Tensor  # [B] the discounted rewards of up to n steps
+    discounts: Tensor  # [B] gamma ** steps, or 0 if the return has ended
+    next_inputs: Inputs  # the state to bootstrap from
+    weights: Tensor  # [B] importance weights, at most 1
+    rows: Tensor  # [B] for `update_priorities`
 
 
-class Replay:
-    """Uniform sampling from the newest `capacity` slots."""
+class ReplayBuffer:
+    """The newest `capacity` slots, drawn in proportion to (|TD error| + offset) ** exponent.
+
+    New slots get the highest priority yet. With no `priority_exponent`, draws are uniform.
+    """
 
     def __init__(
         self,
         spec: GameSpec,
         capacity: int,
         num_envs: int,
-        n_step: int = 1,
-        gamma: float | np.ndarray = 0.99,
+        device: torch.device,
         *,
-        device: torch.device | None = None,
+        longest_n: int = 1,
+        priority_exponent: float | None = None,
+        priority_offset: float = 0.01,
     ) -> None:
-        """`gamma` is one discount, or one for each action where actions differ in length.
-
-        The screens live on `device` if it is a GPU with room for them, and are sampled there.
-        """
-        self._spec, self._capacity, self._n_step = spec, capacity, n_step
-        self._gammas = np.atleast_1d(gamma).astype(np.float32)
+        """It takes and gives tensors on `device`, and lives there too if there is room."""
+        self._spec, self._capacity, self._device, self._longest_n = (
+            spec,
+            capacity,
+            device,
+            longest_n,
+        )
+        self._exponent, self._offset = priority_exponent, priority_offset
         # A step writes at most two slots an environment. The margin holds the older screens
         # of the oldest stacks.
         self.ring_size = capacity + 2 * num_envs * spec.frame_stack
-        layout = {
-            "screens": (spec.screen_shape, spec.dtype),
-            "extras": ((spec.num_extras,), np.float32),
-            "previous": ((), np.int64),  # an episode's first slot points at itself
-            "actions": ((), np.int32),
-            "rewards": ((), np.float32),
-            "terminal": ((), np.bool_),
+        self._layout = {
+            "screens": (spec.screen_shape, torch.uint8 if spec.pixels else torch.float32),
+            "extras": ((spec.num_extras,), torch.float32),
+            "previous": ((), torch.int64),  # an episode's first slot points at itself
+            "actions": ((), torch.int32),
+            "rewards": ((), torch.float32),
+            "terminal": ((), torch.bool),
         }
-        self._ring: dict[str, Any] = {}
-        if device and has_room(device, self.ring_size * np.empty(*layout["screens"]).nbytes):
-            shape, dtype = layout.pop("screens")
-            self._ring["screens"] = DeviceArray((self.ring_size, *shape), dtype, device)
-        # 8 bytes for `_next`, and up to 32 for a priority tree.
-        slot_bytes = 40 + sum(np.empty(*column).nbytes for column in layout.values())
-        require_memory(slot_bytes * self.ring_size, f"--replay-size {capacity}")
-        self._ring |= {
-            name: np.zeros((self.ring_size, *shape), dtype)
-            for name, (shape, dtype) in layout.items()
-        }
-        self._next = np.full(self.ring_size, _NO_SLOT)
-        self._heads = np.full(num_envs, _NO_SLOT)  # each environment's newest slot
-        self.slots_written = 0
-        self.transitions_added = 0
+        slot_bytes = sum(math.prod(shape) * kind.itemsize for shape, kind in self._layout.values())
+        self.nbytes = (slot_bytes + 16) * self.ring_size  # with a link forward and a priority
+        self._ring: dict[str, Tensor] = {}
+        self.slots_written = self.transitions_added = 0
         self.held_out: Observation | None = None  # states set aside, and saved with the replay
         # `slots_written` before each of the last n steps: older slots have their whole return.
-        self._marks = deque([0], maxlen=n_step)
+        self._marks = deque([0], maxlen=longest_n)
+        self.window = (0, 0)  # the slots that may be drawn: from the first number up to the second
 
-    @property
-    def nbytes(self) -> int:
-        return self._next.nbytes + sum(column.nbytes for column in self._ring.values())
+    def allocate(self) -> None:
+        """Put off until a run starts, so that loading an agent needs no room for its replay."""
+        if self._ring:
+            return
+        self._home = home = self._device
+        if home.type == "cuda" and not has_room(home, self.nbytes):
+            warn(f"a replay of {self.nbytes / 1e9:.1f} GB stays on the host, which is slower.")
+            self._home = home = torch.device("cpu")
+        if home.type != "cuda":
+            require_memory(self.nbytes, f"--replay-size {self._capacity}")
+        self._ring = {
+            # Left empty, the screens take the host's memory only as they are written.
+            name: (torch.empty if name == "screens" else torch.zeros)(
+                self.ring_size, *shape, dtype=kind, device=home
+            )
+            for name, (shape, kind) in self._layout.items()
+        }
+        self._next = torch.arange(self.ring_size, device=home)  # of rows; a last one is its own
+        self._priorities = _Priorities(self.ring_size, home)  # 0 where nothing may be drawn
+        self._highest = self._priorities.values.new_ones(())
 
-    def begin(self, observation: Observation) -> None:
+    def tensors(self) -> list[Tensor]:
+        """Everything that an update changes."""
+        self.allocate()
+        return [self._priorities.values, self._priorities.block_sums, self._highest]
+
+    # Writing
+
+    def begin(self, inputs: Inputs) -> None:
         """Start an episode in every environment. Those in progress end as if cut by time."""
-        self._heads = self._append(observation)
+        self.allocate()
+        self._heads = self._append(inputs)  # each environment's newest slot
+        self._move_window()
 
-    def add(self, actions: np.ndarray, step: Step) -> None:
+    def add(self, actions: Tensor, step: TensorStep) -> None:
         """Record one step of every environment."""
         self._marks.append(self.slots_written)
-        slots = self._append(
-            step.arrived,
-            previous=self._heads,
-            actions=actions,
-            rewards=step.rewards,
-            terminal=step.terminal,
-        )
-        self._next[self._heads % self.ring_size] = slots
+        arrival = {"actions": actions, "rewards": step.rewards, "terminal": step.terminal}
+        slots = self._append(step.arrived, previous=self._heads, **arrival)
+        self._next[self._heads % self.ring_size] = slots % self.ring_size
         self._heads = slots
-        if step.ended.any():
-            self._heads[step.ended] = self._append(step.observation.take(step.ended))
+        if ended := [episode.env for episode in step.episodes]:
+            where = torch.tensor(ended).to(self._device, non_blocking=True)
+            self._heads[where.to(self._home)] = self._append(step.inputs.take(where))
         self.transitions_added += len(actions)
+        self._move_window()
 
-    def _append(self, observation: Observation, **arrival: np.ndarray) -> np.ndarray:
-        slots = self.slots_written + np.arange(len(observation.stack))
+    def _append(self, inputs: Inputs, **arrival: Tensor) -> Tensor:
+        first, self.slots_written = self.slots_written, self.slots_written + len(inputs.frames)
+        slots = torch.arange(first, self.slots_written, device=self._home)
         rows = slots % self.ring_size
-        values = {
-            "screens": observation.stack[:, -self._spec.screen_shape[0] :],
-            "extras": observation.extras,
-            "previous": slots,
-            **arrival,
-        }
+        screens = inputs.frames[:, -self._spec.screen_shape[0] :]
+        values = {"screens": screens, "extras": inputs.extras, "previous": slots} | arrival
         for name, column in self._ring.items():
-            column[rows] = values.get(name, 0)
-        self._next[rows] = _NO_SLOT
-        self.slots_written += len(slots)
+            if name in values:
+                column.index_copy_(0, rows, values[name].to(column))
+            else:
+                column.index_fill_(0, rows, 0)
+        self._next[rows] = rows
         return slots
 
-    def _window(self) -> tuple[int, int]:
-        """The slots that may be drawn are from the first number up to the second."""
-        return max(0, self.slots_written - self._capacity), self._marks[0]
+    def _rows(self, first: int, end: int) -> Tensor:
+        return torch.arange(first, max(first, end), device=self._home) % self.ring_size
 
-    def _has_action(self, slots: np.ndarray) -> np.ndarray:
-        return self._next[slots % self.ring_size] != _NO_SLOT
+    def _move_window(self) -> None:
+        old_first, old_end = self.window
+        first = max(0, self.slots_written - self._capacity)
+        self.window = first, max(first, self._marks[0])
+        leaving = self._rows(old_first, min(first, old_end))
+        entering = self._rows(max(first, old_end), self.window[1])
+        has_action = self._next[entering] != entering
+        priorities = torch.cat([self._highest.new_zeros(len(leaving)), self._highest * has_action])
+        self._priorities.set(torch.cat([leaving, entering]), priorities)
+
+    # Drawing
 
     def can_sample(self) -> bool:
-        first, end = self._window()
-        # Last screens, which have no action, never fill three steps' worth of slots in a row.
-        newest = np.arange(max(first, end - 6 * len(self._heads)), end)
-        return bool(self._has_action(newest).any())
+        """This reads a number back, so ask only until it is true."""
+        return bool(self._ring) and bool(self._priorities.block_sums.sum() > 0)
 
-    def _draw_uniformly(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        if not self.can_sample():
-            raise ValueError("the replay holds no finished transition yet")
-        slots = rng.integers(*self._window(), size=count)
-        while (redraw := ~self._has_action(slots)).any():
-            slots[redraw] = rng.integers(*self._window(), size=redraw.sum())
-        return slots
+    def sample(
+        self,
+        count: int,
+        n: float | Tensor,
+        gamma: float | Tensor,
+        beta: float | Tensor = 0.0,
+    ) -> Batch:
+        """Transitions with returns of `n` steps, at most `longest_n`. Each call may have its own.
 
-    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
-        return self._transitions(self._draw_uniformly(count, rng))
+        `gamma` is one discount [], or one for each action [A] where actions differ in length.
+        With priorities, one draw comes from each of `count` equal slices of their total, and the
+        weights are probability ** -beta, over the batch's largest.
+        """
+        if not isinstance(n, Tensor) and not 1 <= n <= self._longest_n:
+            raise ValueError(f"n must be from 1 to longest_n, {self._longest_n}, not {n}")
+        n, gamma, beta = (torch.as_tensor(x, device=self._home) for x in (n, gamma, beta))
+        fractions = self._fractions(count)
+        if self._exponent is not None:
+            fractions = (fractions + torch.arange(count, device=self._home)) / count
+        rows = self._priorities.find(fractions)
+        priorities = self._priorities.values[rows]
+        weights = ((priorities.min() / priorities) ** beta).float()
 
-    def sample_observations(self, count: int, rng: np.random.Generator) -> Observation:
-        """Uniformly drawn states, whatever the priorities, in the host's memory."""
-        stack, extras = self._observations(self._draw_uniformly(count, rng))
-        return Observation(torch.as_tensor(stack).cpu().numpy(), extras)
+        path = [rows]
+        for _ in range(self._longest_n):
+            path.append(self._next[path[-1]])
+        starts, arrivals = torch.stack(path[:-1]), torch.stack(path[1:])  # [longest_n, B]
+        actions, terminal = self._ring["actions"][arrivals].long(), self._ring["terminal"][arrivals]
+        within_n = torch.arange(1, self._longest_n + 1, device=self._home)[:, None] <= n
+        # A lost life ends the return, though the episode's links go on.
+        counted = within_n & (arrivals != starts) & (terminal.cumsum(0) == terminal)
+        gammas = gamma[actions] if gamma.ndim else gamma
+        discounts = torch.where(counted, gammas * ~terminal, 1).cumprod(0).float()
+        rewards = self._ring["rewards"][arrivals] * counted
+        returns = rewards[0] + (discounts[:-1] * rewards[1:]).sum(0)
+        last = arrivals.gather(0, counted.sum(0, keepdim=True).clamp(min=1) - 1)[0]
 
-    def _transitions(self, slots: np.ndarray) -> Transitions:
-        ring, size = self._ring, self.ring_size
-        returns, discounts = np.zeros(len(slots), np.float32), np.ones(len(slots), np.float32)
-        last, going = slots, np.ones(len(slots), bool)
-        for _ in range(self._n_step):
-            following = self._next[last % size]
-            going &= following != _NO_SLOT
-            last = np.where(going, following, last)
-            rows = last % size
-            returns += going * discounts * ring["rewards"][rows]
-            discounts[going] *= self._gammas.take(ring["actions"][rows[going]], mode="clip")
-            going &= ~ring["terminal"][rows]
-        discounts[ring["terminal"][last % size]] = 0
-        actions = ring["actions"][self._next[slots % size] % size].astype(np.int64)
-        return Transitions(
-            self._observations(slots), actions, returns, discounts, self._observations(last), slots
-        )
+        both = self._inputs(torch.cat([rows, last]))
+        numbers = (part.to(self._device) for part in (actions[0], returns, discounts[-1], weights))
+        taken, returns, discounts, weights = numbers
+        inputs, next_inputs = both.take(slice(count)), both.take(slice(count, None))
+        return Batch(inputs, taken, returns, discounts, next_inputs, weights, rows)
 
-    def _observations(self, slots: np.ndarray) -> Observation:
-        rows = np.empty((len(slots), self._spec.frame_stack), np.int64)
-        rows[:, -1] = slots % self.ring_size
-        for age in range(self._spec.frame_stack - 1, 0, -1):
-            rows[:, age - 1] = self._ring["previous"][rows[:, age]] % self.ring_size
-        stack = self._ring["screens"].take(rows, axis=0).reshape(-1, *self._spec.stack_shape)
-        return Observation(stack, self._ring["extras"][rows[:, -1]])
+    def sample_inputs(self, count: int) -> Inputs:
+        """Uniformly drawn states, whatever the priorities."""
+        drawable = self._priorities.values.nonzero()[:, 0]
+        return self._inputs(drawable[torch.randint(len(drawable), (count,), device=self._home)])
+
+    def _fractions(self, count: int) -> Tensor:
+        return torch.rand(count, dtype=self._highest.dtype, device=self._home)
+
+    def _inputs(self, rows: Tensor) -> Inputs:
+        history = [rows]
+        for _ in range(self._spec.frame_stack - 1):
+            history.insert(0, self._ring["previous"][history[0]] % self.ring_size)
+        screens = self._ring["screens"].index_select(0, torch.stack(history, 1).flatten())
+        frames = screens.view(-1, *self._spec.stack_shape)
+        return Inputs(frames.to(self._device), self._ring["extras"][rows].to(self._device))
+
+    def update_priorities(self, rows: Tensor, td_errors: Tensor) -> None:
+        """For a batch that was drawn since the last `add`. Without priorities it does nothing."""
+        if self._exponent is None:
+            return
+        priorities = (td_errors.detach().to(self._highest).abs() + self._offset) ** self._exponent
+        priorities = torch.where(priorities.isfinite(), priorities, self._priorities.values[rows])
+        self._priorities.set(rows, priorities)
+        self._highest.copy_(torch.maximum(self._highest, priorities.max()))
+
+    # Checkpoints
 
     def read_slots(self, first: int, end: int) -> dict[str, np.ndarray]:
-        """A copy of the slots from `first` up to `end`, for a checkpoint."""
-        rows = np.arange(first, end) % self.ring_size
-        return {name: column.take(rows, axis=0) for name, column in self._ring.items()}
+        """A copy of the slots from `first` up to `end`."""
+        rows = self._rows(first, end)
+        return {name: part.index_select(0, rows).cpu().numpy() for name, part in self._ring.items()}
 
     def write_slots(self, first: int, columns: dict[str, np.ndarray]) -> None:
         """Put back what `read_slots` gave, oldest first, before `load_state_dict`."""
-        rows = (first + np.arange(len(columns["previous"]))) % self.ring_size
+        self.allocate()
+        rows = self._rows(first, first + len(columns["previous"]))
         for name, column in self._ring.items():
-            column[rows] = columns[name]
+            column.index_copy_(0, rows, torch.from_numpy(columns[name]).to(column))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"slots_written": self.slots_written, "transitions_added": self.transitions_added}
+        state = {"slots_written": self.slots_written, "transitions_added": self.transitions_added}
+        if self._exponent is None:
+            return state
+        priorities = self._priorities.values[self._rows(*self.window)]
+        return state | {"priorities": priorities, "highest": float(self._highest)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Episodes in progress end here, so `begin` must follow."""
-        self.slots_written = state["slots_written"]
+        self.allocate()
+        self.slots_written = end = state["slots_written"]
         self.transitions_added = state["transitions_added"]
-        self._marks = deque([self.slots_written], maxlen=self._n_step)
-        oldest = max(0, self.slots_written - self.ring_size)
-        slots = np.arange(oldest, self.slots_written)
+        self._marks = deque([end], maxlen=self._longest_n)
+        oldest, first = max(0, end - self.ring_size), max(0, end - self._capacity)
+        slots = torch.arange(oldest, end, device=self._home)
         previous = self._ring["previous"][slots % self.ring_size]
         linked = (previous != slots) & (previous >= oldest)
-        self._next[:] = _NO_SLOT
-        self._next[previous[linked] % self.ring_size] = slots[linked]
+        self._next.copy_(torch.arange(self.ring_size))
+        self._next[previous[linked] % self.ring_size] = slots[linked] % self.ring_size
+
+        saved = {} if self._exponent is None else state  # which may be a uniform run's
+        priorities = torch.as_tensor(saved.get("priorities", [])).to(self._highest)
+        self.window = first, first + len(priorities)
+        self._highest.fill_(saved.get("highest", 1.0))
+        self._priorities.values.zero_()
+        self._priorities.values[self._rows(*self.window)] = priorities
+        self._priorities.sum_all()
+        self._move_window()
 
 
-class PrioritizedReplay(Replay):
-    """Draws in proportion to (|TD error| + offset) ** exponent; new slots get the highest yet."""
+class _Priorities:
+    """A sum tree of two levels, which takes a few operations at any size."""
 
-    def __init__(
-        self,
-        spec: GameSpec,
-        capacity: int,
-        num_envs: int,
-        n_step: int = 1,
-        gamma: float | np.ndarray = 0.99,
-        exponent: float = 0.6,
-        offset: float = 0.01,
-        *,
-        device: torch.device | None = None,
-    ) -> None:
-        super().__init__(spec, capacity, num_envs, n_step, gamma, device=device)
-        self._exponent, self._offset = exponent, offset
-        self._tree = _SumTree(self.ring_size)
-        self._highest = 1.0
-        self._in_tree = (0, 0)  # the window that the tree's priorities cover
+    def __init__(self, size: int, device: torch.device) -> None:
+        kind = torch.float32 if device.type == "mps" else torch.float64  # which has no float64
+        self._blocks = torch.zeros(-(-size // _BLOCK), _BLOCK, dtype=kind, device=device)
+        self.values, self.block_sums = self._blocks.view(-1), self._blocks.sum(1)
 
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + self._tree.nbytes
+    def set(self, rows: Tensor, values: Tensor) -> None:
+        self.values[rows] = values
+        # Summing afresh, rather than adding differences, keeps rounding from piling up.
+        blocks = rows // _BLOCK
+        self.block_sums[blocks] = self._blocks.index_select(0, blocks).sum(1)
 
-    def _follow_window(self) -> None:
-        (old_first, old_end), (first, end) = self._in_tree, self._window()
-        end = max(first, end)
-        self._in_tree = first, end
-        self._tree.set(np.arange(old_first, min(first, old_end)) % self.ring_size, 0.0)
-        entering = np.arange(max(first, old_end), end)
-        self._tree.set(entering % self.ring_size, self._highest * self._has_action(entering))
+    def sum_all(self) -> None:
+        self.block_sums.copy_(self._blocks.sum(1))
 
-    def sample(self, count: int, rng: np.random.Generator, beta: float = 0.0) -> Transitions:
-        """One draw from each of `count` equal slices of the total priority.
-
-        The weights are probability ** -beta, over the batch's largest.
-        """
-        self._follow_window()
-        if self._tree.total == 0:
-            raise ValueError("the replay holds no finished transition yet")
-        rows = self._tree.find((np.arange(count) + rng.random(count)) / count * self._tree.total)
-        first = self._in_tree[0]
-        priorities = self._tree.leaves[rows]
-        weights = ((priorities.min() / priorities) ** beta).astype(np.float32)
-        return self._transitions(first + (rows - first) % self.ring_size)._replace(weights=weights)
-
-    def update_priorities(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
-        priorities = (np.abs(td_errors, dtype=np.float64) + self._offset) ** self._exponent
-        keep = np.isfinite(priorities) & (slots >= self._in_tree[0])
-        self._tree.set(slots[keep] % self.ring_size, priorities[keep])
-        self._highest = float(priorities[keep].max(initial=self._highest))
-
-    def state_dict(self) -> dict[str, Any]:
-        self._follow_window()
-        priorities = self._tree.leaves[np.arange(*self._in_tree) % self.ring_size]
-        return super().state_dict() | {"priorities": priorities, "highest": self._highest}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        priorities = np.asarray(state.get("priorities", []))  # none, if the run was uniform
-        first = self._window()[0]
-        self._in_tree = first, first + len(priorities)
-        self._highest = state.get("highest", 1.0)
-        self._tree = _SumTree(self.ring_size)
-        self._tree.set(np.arange(*self._in_tree) % self.ring_size, priorities)
+    def find(self, fractions: Tensor) -> Tensor:
+        """The rows [B] in which these fractions [B] of the total fall; never a row of zero."""
+        ends = _running_sums(self.block_sums)
+        masses = fractions * ends[-1]
+        blocks = _first_past(ends, masses)
+        masses = masses - (ends[blocks] - self.block_sums[blocks])
+        within = _first_past(_running_sums(self._blocks.index_select(0, blocks)), masses[:, None])
+        return blocks * _BLOCK + within[:, 0]
 
 
-class _SumTree:
-    """A binary heap of sums, worked a level at a time for a whole batch."""
+def _running_sums(values: Tensor) -> Tensor:
+    """They stay exactly level over a zero, which a GPU's parallel sum does not promise."""
+    return (values.cumsum(-1) * (values > 0)).cummax(-1).values
 
-    def __init__(self, size: int) -> None:
-        self._depth = max(1, (size - 1).bit_length())
-        self._nodes = np.zeros(2 << self._depth)  # node i has the children 2i and 2i + 1
-        self.leaves = self._nodes[1 << self._depth :]
-        self.nbytes = self._nodes.nbytes
 
-    @property
-    def total(self) -> float:
-        return float(self._nodes[1])
+def _first_past(ends: Tensor, masses: Tensor) -> Tensor:
+    """Rounding may put a mass just outside the total; it is then moved in."""
+    inside = torch.minimum(masses.clamp(min=0), ends[..., -1:] * (1 - torch.finfo(ends.dtype).eps))
+    return torch.searchsorted(ends, inside, right=True)
 
-    def set(self, indices: np.ndarray, values: np.ndarray | float) -> None:
-        if len(indices) == 0:
-            return
-        self.leaves[indices] = values
-        nodes = indices + (1 << self._depth)
-        for _ in range(self._depth):
-            # Summing afresh, rather than adding differences, keeps rounding from piling up.
-            nodes = nodes >> 1
-            self._nodes[nodes] = self._nodes[2 * nodes] + self._nodes[2 * nodes + 1]
 
-    def find(self, masses: np.ndarray) -> np.ndarray:
-        """The leaves [B] in which running sums [B] fall; never a leaf of zero."""
-        nodes = np.ones(len(masses), np.int64)
-        for _ in range(self._depth):
-            left, right = self._nodes[2 * nodes], self._nodes[2 * nodes + 1]
-            go_right = (masses >= left) & (right > 0)
-            masses = masses - left * go_right
-            nodes = 2 * nodes + go_right
-        return nodes - (1 << self._depth)
+def roll(frames: Tensor, shifts: Tensor, background: Tensor) -> Tensor:
+    """Each of frames [B, C, H, W], moved right by its own of shifts [B] over a still background.
+
+    What leaves on one side comes in on the other. `background` is [1, C, H, W]. Gives floats.
+    """
+    width = frames.shape[3]
+    columns = (torch.arange(width, device=shifts.device) - shifts[:, None]) % width
+    moving = frames.to(background.dtype) - background
+    return moving.gather(3, columns[:, None, None].expand_as(moving)).add_(background)
+
+
+__getattr__ = released_names("PrioritizedReplay Replay Transitions")

@@ -4,53 +4,41 @@ Flags after -- go to every run. See docs/sweeps.md.
 """
 
 import argparse
-import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from pixelplay import UsageError
-from pixelplay._errors import exit_status, suggestion
-from pixelplay._run.console import plural, say
-from pixelplay._settings.flags import PlainParser, whole_number
-from pixelplay._settings.presets import TRAINING_SCRIPTS
-from pixelplay._sweep import local, plan, slurm
+from pixelplay import UsageError, commands
+from pixelplay.commands import TRAINING_SCRIPTS, PlainParser, exit_status, whole_number
 
 
 def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
-    name = Path(arguments.script).name.removesuffix(".py").replace("-", "_")
-    if name not in TRAINING_SCRIPTS:
-        raise UsageError(
-            f"there is no training script {name}; there are {', '.join(TRAINING_SCRIPTS)}."
-            + suggestion(name, TRAINING_SCRIPTS)
-        )
-    script, out = importlib.import_module(name), arguments.out.expanduser().absolute()
     _refuse_idle_flags(arguments)
-    jobs = plan.make_jobs(script, out, arguments.env, arguments.seeds, arguments.vary, shared_flags)
-    start = _launcher(arguments, jobs, out)
-    say(f"Checking {plural(len(jobs), 'run')}.")
-    plan.check(script, jobs, here=not arguments.slurm)
-    if arguments.dry_run:
-        say("\n".join(job.shown_command for job in jobs))
-    else:
-        start()
+    commands.run_sweep(
+        arguments.script,
+        arguments.out,
+        games=arguments.env,
+        seeds=arguments.seeds,
+        varied=arguments.vary,
+        shared_flags=shared_flags,
+        at_once=arguments.jobs,
+        cores_per_run=arguments.cores_per_run,
+        cluster=_cluster(arguments) if arguments.slurm else None,
+        wait=not arguments.no_wait,
+        dry_run=arguments.dry_run,
+    )
 
 
-def _launcher(arguments: argparse.Namespace, jobs: list[plan.Job], out: Path) -> Callable[[], None]:
-    if not arguments.slurm:
-        slots = local.slots_for(len(jobs), out, arguments.jobs, arguments.cores_per_run)
-        return lambda: local.run_jobs(jobs, out, slots)
-    request = slurm.Request(
+def _cluster(arguments: argparse.Namespace) -> commands.SlurmRequest:
+    return commands.SlurmRequest(
         cores=arguments.cores_per_run or 1,
         gpus=arguments.gpus_per_run or 0,
         minutes=arguments.minutes or 24 * 60,
         memory_gb=arguments.memory_gb,
         partition=arguments.partition,
         at_once=arguments.jobs,
-        options=slurm.sbatch_options(arguments.slurm_option),
+        options=commands.sbatch_options(arguments.slurm_option),
     )
-    slurm.require_slurm()
-    return lambda: slurm.run_jobs(jobs, out, request, wait=not arguments.no_wait)
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
@@ -62,7 +50,7 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
 def _parser() -> PlainParser:
     parser = PlainParser("sweep", "SCRIPT --out DIR [flags] -- [the script's flags]", __doc__)
     add, count = parser.add_argument, whole_number(at_least=1)
-    add("script", metavar="SCRIPT", help=", ".join(TRAINING_SCRIPTS))
+    add("script", metavar="SCRIPT", help=f"{', '.join(TRAINING_SCRIPTS)}, or the path of yours")
     add("--out", type=Path, required=True, metavar="DIR", help="holds the run folders and logs")
     add("--env", nargs="+", action="extend", default=[], metavar="GAME", help="the games")
     add("--seeds", nargs="+", action="extend", default=[], type=whole_number(at_least=0),

@@ -7,47 +7,48 @@ import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-import envs
-import losses
-import models
-import test_agent
 from pixelplay import (
-    ActorCriticSettings,
     Columns,
+    GameSpec,
+    Inputs,
     Learner,
-    MemorySettings,
-    Observation,
-    RepeatSettings,
-    Rollout,
     Run,
+    TensorGames,
     UsageError,
     Worker,
     launch,
     linear,
     run_workers,
     setting,
-    to_device,
 )
+from pixelplay.scripts import encoders, envs, losses, models, rollouts, shared_settings
 
 _BINOMIAL = ("--binomial-repeats", lambda settings: settings.binomial_repeats)
 _LEARNED_REPEATS = ("--repeats or --binomial-repeats", lambda settings: settings.learns_repeats)
+_FALLING_ENTROPY = (
+    "an --entropy-end-fraction below 1, or --binomial-repeats",
+    lambda settings: settings.entropy_end_fraction < 1 or settings.binomial_repeats,
+)
 
 # fmt: off
 
 
 @dataclass(kw_only=True)
-class Settings(RepeatSettings, MemorySettings, ActorCriticSettings):
+class Settings(shared_settings.RepeatSettings, shared_settings.MemorySettings,
+               shared_settings.ActorCriticSettings):
     """A3C."""
 
-    entropy_end_fraction: float = setting(1.0, "that weight falls linearly to this share of itself",
-                                          at_least=0, at_most=1)
-    entropy_steps: int | None = setting(None, "steps until it gets there", at_least=1, horizon=True)
+    presets: ClassVar[str] = "train_a3c"
+
+    entropy_end_fraction: float = setting(1.0, "the entropy bonus falls linearly to this share of "
+                                          "--entropy-weight", at_least=0, at_most=1)
+    entropy_steps: int | None = setting(None, "steps over which it falls", at_least=1, horizon=True,
+                                        needs=_FALLING_ENTROPY)
     binomial_repeats: bool = setting(False, "hold each action for 1 + Binomial(n, p) frames, with "
                                      "n and p learned, in place of --frame-skip", fixed=True)
     binomial_bias: float = setting(8.0, "n starts at 1 + this", above=0, at_most=1000, fixed=True,
@@ -73,15 +74,26 @@ class Settings(RepeatSettings, MemorySettings, ActorCriticSettings):
 # fmt: on
 
 
-class _Batch(NamedTuple):
-    """A rollout, ready for its loss. Arrays and tensors are [T, B]."""
+def build_network(spec: GameSpec, settings: Settings) -> models.ActorCriticNetwork:
+    return models.ActorCriticNetwork(
+        encoders.Encoder(spec, settings),
+        lstm_size=settings.lstm_size if settings.lstm else 0,
+        centered=settings.center_policy_gradient,
+        repeats=settings.repeats,
+        binomial_bias=settings.binomial_bias if settings.binomial_repeats else None,
+        binomial_per_action=settings.binomial_per_action,
+        repeat_gradient=settings.repeat_gradient,
+    )
 
-    observations: Observation  # [T * B], time first
+
+class _Batch(NamedTuple):
+    """A rollout, ready for its loss. Tensors are [T, B]."""
+
+    inputs: Inputs  # [T * B], time first
     first_state: Any
-    ended: np.ndarray
+    ended: Tensor
     actions: Tensor
     repeats: Tensor | None
-    repeat_indices: Tensor | None  # into the discrete head's list
     returns: Tensor
     entropy_weight: float
     repeat_entropy_weight: float
@@ -90,47 +102,43 @@ class _Batch(NamedTuple):
 def work(settings: Settings, worker: Worker) -> None:
     """One worker: copy the shared weights, play a rollout, send back its gradient."""
     network = worker.network
-    with envs.make_for_training(settings, worker.games_seed) as games:
+    with TensorGames(envs.make_for_training(settings, worker.games_seed), worker.device) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():
-            rollout = Rollout(state, worker.device)
+            rollout = rollouts.Rollout(state)
             for _ in range(settings.rollout):
-                observation = games.observation
-                decision = network.act(observation, state, worker.rng)
-                step = games.step(decision.actions, decision.repeats)
-                rollout.add(observation, decision, step)
+                inputs = games.inputs
+                choice = worker.choose(inputs, state)
+                step = games.step(choice)
+                rollout.add(inputs, choice, step)
                 worker.played(step)
-                state = network.restart(decision.state, step.ended)
-            batch = _with_returns(rollout, network, settings, worker.step)
-            worker.learn(_a3c_loss, batch, acted=rollout)
+                state = network.restart(choice.state, step.ended)
+            worker.learn(_a3c_loss, _with_returns(rollout, network, settings, worker.step))
 
 
 def _with_returns(
-    rollout: Rollout, network: models.ActorCritic, settings: Settings, step: int
+    rollout: rollouts.Rollout, network: models.ActorCriticNetwork, settings: Settings, step: int
 ) -> _Batch:
-    learns_repeats = settings.learns_repeats
-    gamma: float | np.ndarray = settings.gamma
+    repeats = rollout.stack("repeats") if settings.learns_repeats else None
+    gamma: float | Tensor = settings.gamma
     if settings.discount_by_repeat:
-        gamma = gamma ** (rollout.array("repeats") if learns_repeats else settings.frame_skip)
+        gamma = gamma ** (settings.frame_skip if repeats is None else repeats)
     returns = losses.lambda_returns(
-        rollout.tensor("rewards"),
+        rollout.stack("rewards"),
         rollout.discounts(gamma),
-        rollout.next_values(network.value),
-        cut=rollout.tensor("ended"),
+        rollout.next_values(network.values),
+        cut=rollout.stack("ended"),
         lambda_=settings.return_lambda,
     )
-    indices, repeat_weight = None, _entropy_weight(settings, step)
+    repeat_weight = _entropy_weight(settings, step)
     if settings.binomial_repeats:
         repeat_weight = linear(settings.binomial_entropy_weight, 0.0, step, settings.entropy_steps)
-    elif settings.repeats:
-        indices = to_device(network.repeat_index(rollout.array("repeats")), returns.device)
     return _Batch(
-        observations=rollout.observation_batch(),
+        inputs=Inputs.cat(rollout.inputs),
         first_state=rollout.first_state,
-        ended=rollout.array("ended"),
-        actions=rollout.tensor("actions"),
-        repeats=rollout.tensor("repeats").float() if learns_repeats else None,
-        repeat_indices=indices,
+        ended=rollout.stack("ended"),
+        actions=rollout.stack("actions"),
+        repeats=repeats,
         returns=returns,
         entropy_weight=_entropy_weight(settings, step),
         repeat_entropy_weight=repeat_weight,
@@ -138,10 +146,10 @@ def _with_returns(
 
 
 def _a3c_loss(
-    network: models.ActorCritic, batch: _Batch, settings: Settings
+    network: models.ActorCriticNetwork, batch: _Batch, settings: Settings
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [], summed over time and averaged over environments, and its parts for the log."""
-    features = network.unroll(batch.observations, batch.first_state, batch.ended)
+    features = network.unroll(batch.inputs, batch.first_state, batch.ended)
     values = network.value_head(features).squeeze(-1)
     log_probs, entropies = losses.categorical_terms(network.policy_head(features), batch.actions)
     bonuses = batch.entropy_weight * entropies
@@ -149,12 +157,14 @@ def _a3c_loss(
 
     # FiGAR: the action and its repeat are one choice, so their log-probabilities add.
     if batch.repeats is not None:
-        if batch.repeat_indices is None:
-            terms = losses.binomial_terms(*network.binomial(features, batch.actions), batch.repeats)
+        repeats = batch.repeats.float()
+        if settings.binomial_repeats:
+            terms = losses.binomial_terms(*network.binomial(features, batch.actions), repeats)
         else:
-            terms = losses.categorical_terms(network.repeat_logits(features), batch.repeat_indices)
+            indices = network.repeat_indices(batch.repeats)
+            terms = losses.categorical_terms(network.repeat_logits(features), indices)
         log_probs, bonuses = log_probs + terms[0], bonuses + batch.repeat_entropy_weight * terms[1]
-        metrics |= {"mean_repeat": batch.repeats.mean(), "repeat_entropy": terms[1].mean()}
+        metrics |= {"mean_repeat": repeats.mean(), "repeat_entropy": terms[1].mean()}
 
     policy_losses, value_losses = losses.actor_critic_losses(log_probs, values, batch.returns)
     loss = torch.sum(policy_losses + settings.critic_coef * value_losses - bonuses, dim=0).mean()
@@ -167,12 +177,11 @@ def _entropy_weight(settings: Settings, step: int) -> float:
 
 
 def train(settings: Settings, run: Run) -> None:
-    architecture = models.architecture("actor-critic", settings)
     logged = ["entropy_weight", "loss", "policy_loss", "value_loss", "entropy", "mean_value"]
     if settings.learns_repeats:
         logged += ["mean_repeat", "repeat_entropy"]
     learner = Learner(
-        network=models.build(envs.spec(settings), architecture).to(run.device),
+        network=run.accelerate(build_network(envs.spec(settings), settings)),
         make_games=functools.partial(envs.make, settings),
         columns=Columns(progress=logged),
         schedules=lambda: {"entropy_weight": _entropy_weight(settings, run.step)},
@@ -181,15 +190,7 @@ def train(settings: Settings, run: Run) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return launch(
-        "train_a3c",
-        Settings,
-        argv,
-        description=__doc__,
-        train=train,
-        describe_game=envs.describe,
-        test=test_agent.test,
-    )
+    return launch("train_a3c", Settings, argv, description=__doc__, train=train)
 
 
 if __name__ == "__main__":

@@ -8,34 +8,36 @@ import functools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-import envs
-import losses
-import models
-import test_agent
 from pixelplay import (
     Columns,
-    EpisodeValues,
+    GameSpec,
+    Inputs,
     Learner,
-    MemorySettings,
-    Observation,
-    QLearningSettings,
-    Rollout,
     Run,
-    TargetClock,
+    TensorGames,
     UsageError,
     Worker,
     WorkerSettings,
-    exploration,
     launch,
     run_workers,
     setting,
-    to_device,
+)
+from pixelplay.scripts import (
+    encoders,
+    envs,
+    exploration,
+    losses,
+    models,
+    monitors,
+    rollouts,
+    shared_settings,
 )
 
 _FINAL_EPSILONS = {0.1: 0.4, 0.01: 0.3, 0.5: 0.3}  # each with its chance of being drawn
@@ -44,14 +46,16 @@ _FINAL_EPSILONS = {0.1: 0.4, 0.01: 0.3, 0.5: 0.3}  # each with its chance of bei
 
 
 @dataclass(kw_only=True)
-class Settings(MemorySettings, WorkerSettings, QLearningSettings):
+class Settings(shared_settings.MemorySettings, WorkerSettings, shared_settings.QLearningSettings):
     """Asynchronous Q-learning."""
 
+    presets: ClassVar[str] = "train_async_dqn"
+
     epsilon_end: float | None = setting(  # type: ignore[assignment]
-        None, "and in the end", at_least=0, at_most=1,
+        None, "chance of a random action in the end", at_least=0, at_most=1,
         shown_default="each environment draws its own from 0.1, 0.01 and 0.5")
     epsilon_steps: int | None = setting(  # type: ignore[assignment]
-        None, "steps from one to the other", at_least=0, replaces="epsilon_episodes",
+        None, "steps over which that chance falls", at_least=0, replaces="epsilon_episodes",
         shown_default="--epsilon-steps-per-env, times the environments")
     epsilon_steps_per_env: int | None = setting(
         None, "the same, counted in each environment's own steps", at_least=0,
@@ -92,101 +96,110 @@ class Settings(MemorySettings, WorkerSettings, QLearningSettings):
 # fmt: on
 
 
+def build_network(spec: GameSpec, settings: Settings) -> models.DeepQNetwork:
+    return models.DeepQNetwork(
+        encoders.Encoder(spec, settings),
+        dueling=settings.dueling,
+        lstm_size=settings.lstm_size if settings.lstm else 0,
+    )
+
+
 class _Batch(NamedTuple):
     """T steps of B environments. Shuffled transitions are one step of many."""
 
-    observations: Observation  # [T * B], time first
+    inputs: Inputs  # [T * B], time first
     actions: Tensor  # [T, B]
     returns: Tensor  # [T, B]
-    ended: np.ndarray  # [T, B]
+    ended: Tensor  # [T, B]
     first_state: Any
 
-    def environments(self, chosen: np.ndarray) -> "_Batch":
-        rows = np.arange(self.ended.size).reshape(self.ended.shape)[:, chosen].ravel()
-        index = to_device(chosen, self.actions.device)
+    def environments(self, chosen: Tensor) -> "_Batch":
+        rows = torch.arange(self.ended.numel(), device=chosen.device).view_as(self.ended)
         return _Batch(
-            self.observations.take(rows),
-            self.actions[:, index],
-            self.returns[:, index],
+            self.inputs.take(rows[:, chosen].flatten()),
+            self.actions[:, chosen],
+            self.returns[:, chosen],
             self.ended[:, chosen],
-            None if self.first_state is None else self.first_state[index],
+            None if self.first_state is None else self.first_state[chosen],
         )
 
     def as_single_steps(self, after: "_Batch | None" = None) -> "_Batch":
         """[1, T * B], appended to the single steps of `after`."""
         parts = [after, self] if after else [self]
         return _Batch(
-            Observation.concatenate([part.observations for part in parts]),
+            Inputs.cat([part.inputs for part in parts]) if after else self.inputs,
             torch.cat([part.actions.flatten() for part in parts])[None],
             torch.cat([part.returns.flatten() for part in parts])[None],
-            np.concatenate([part.ended.ravel() for part in parts])[None],
+            torch.cat([part.ended.flatten() for part in parts])[None],
             None,
         )
 
 
 def work(settings: Settings, worker: Worker) -> None:
     """One worker: copy the shared weights, play a rollout, regress Q on its returns."""
-    network, rng = worker.network, worker.rng
+    network, device = worker.network, worker.device
     final_epsilons = _final_epsilons(settings, worker.index + worker.rank)
-    episode_values = EpisodeValues(settings.num_envs)
+    episode_values = monitors.EpisodeValues(settings.num_envs, device)
     buffer = None
     keeps_target = worker.target is not None and worker.index == 0  # one does that for all
-    target_clock = TargetClock(settings, worker.step, worker.episodes)
-    with envs.make_for_training(settings, worker.games_seed) as games:
+    target_clock = monitors.TargetClock(settings, worker.step, worker.episodes)
+    with TensorGames(envs.make_for_training(settings, worker.games_seed), device) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():
-            rollout = Rollout(state, worker.device)
-            epsilons = _epsilons(settings, final_epsilons, worker.step, worker.episodes)
+            rollout = rollouts.Rollout(state)
+            epsilons = torch.tensor(
+                _epsilons(settings, final_epsilons, worker.step, worker.episodes), device=device
+            )
             for _ in range(settings.rollout):
-                observation = games.observation
-                decision = network.act(observation, state, rng, epsilons)
-                step = games.step(decision.actions)
-                rollout.add(observation, decision, step)
-                episode_values.add(decision.values)
+                inputs = games.inputs
+                choice = worker.choose(inputs, state, epsilons)
+                step = games.step(choice)
+                rollout.add(inputs, choice, step)
+                episode_values.add(choice.values)
                 worker.played(step, episode_values.pop)
-                state = network.restart(decision.state, step.ended)
+                state = network.restart(choice.state, step.ended)
 
             batch = _with_returns(rollout, network, worker.target, settings)
             if settings.buffer_size:
                 steps = batch.as_single_steps(after=buffer)
-                batch = buffer = steps.environments(
-                    np.arange(steps.ended.size)[-settings.buffer_size * len(games) :]
-                )
-            for index, minibatch in enumerate(_minibatches(batch, settings, rng)):
+                all_rows = torch.arange(steps.ended.numel(), device=device)
+                batch = buffer = steps.environments(all_rows[-settings.buffer_size * len(games) :])
+            for index, minibatch in enumerate(_minibatches(batch, settings)):
                 if index:
                     worker.copy_shared_weights()
-                as_acted = index == 0 and minibatch is batch and buffer is None
-                worker.learn(_q_loss, minibatch, acted=rollout if as_acted else None)
+                worker.learn(_q_loss, minibatch)
 
             if keeps_target and target_clock.is_due(worker.step, worker.episodes):
                 worker.copy_to_target()
 
 
 def _with_returns(
-    rollout: Rollout, network: models.QNetwork, target: models.QNetwork | None, settings: Settings
+    rollout: rollouts.Rollout,
+    network: models.DeepQNetwork,
+    target_network: models.DeepQNetwork | None,
+    settings: Settings,
 ) -> _Batch:
-    judge = target or network
     next_values = rollout.next_values(
-        lambda observation, state: judge(observation, state).amax(-1),
+        lambda inputs, state: (target_network or network).values(inputs, state).amax(-1),
         # The values from acting are the online network's, and lambda 1 uses none of them.
-        everywhere=target is not None and settings.return_lambda < 1,
+        everywhere=target_network is not None and settings.return_lambda < 1,
     )
+    actions, ended = rollout.stack("actions"), rollout.stack("ended")
     returns = losses.lambda_returns(
-        rollout.tensor("rewards"),
+        rollout.stack("rewards"),
         rollout.discounts(settings.gamma),
         next_values,
-        cut=rollout.tensor("ended"),
+        cut=ended,
         lambda_=settings.return_lambda,
     )
-    actions, ended = rollout.tensor("actions"), rollout.array("ended")
-    return _Batch(rollout.observation_batch(), actions, returns, ended, rollout.first_state)
+    return _Batch(Inputs.cat(rollout.inputs), actions, returns, ended, rollout.first_state)
 
 
-def _minibatches(batch: _Batch, settings: Settings, rng: np.random.Generator) -> Iterator[_Batch]:
+def _minibatches(batch: _Batch, settings: Settings) -> Iterator[_Batch]:
     size = settings.batch_size or (
-        16 * settings.num_envs if settings.buffer_size else batch.ended.size
+        16 * settings.num_envs if settings.buffer_size else batch.ended.numel()
     )
-    if size >= batch.ended.size:
+    if size >= batch.ended.numel():
         yield from [batch] * settings.passes
         return
     if not settings.lstm:  # which needs each environment's steps together, and in order
@@ -194,16 +207,16 @@ def _minibatches(batch: _Batch, settings: Settings, rng: np.random.Generator) ->
     length, count = batch.ended.shape
     width = max(1, size // length)
     for _ in range(settings.passes):
-        order = rng.permutation(count)
+        order = torch.randperm(count, device=batch.ended.device)
         for start in [0] if settings.buffer_size else range(0, count, width):
             yield batch.environments(order[start : start + width])
 
 
 def _q_loss(
-    network: models.QNetwork, batch: _Batch, settings: Settings
+    network: models.DeepQNetwork, batch: _Batch, settings: Settings
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [] and what to log. A sum is over time; environments are averaged."""
-    q = network.q(network.unroll(batch.observations, batch.first_state, batch.ended))
+    q = network.heads(network.unroll(batch.inputs, batch.first_state, batch.ended))
     loss, _ = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
     if settings.loss_reduction == "sum":
         steps = batch.actions.numel()
@@ -220,12 +233,12 @@ def _final_epsilons(settings: Settings, worker: int) -> list[float]:
     return rng.choice(values, settings.num_envs, p=chances).tolist()
 
 
-def _epsilons(settings: Settings, finals: list[float], step: int, episodes: int) -> np.ndarray:
-    return np.array([exploration(settings, step, episodes, final) for final in finals])
+def _epsilons(settings: Settings, finals: list[float], step: int, episodes: int) -> list[float]:
+    return [exploration.epsilon_at(settings, step, episodes, final) for final in finals]
 
 
 def train(settings: Settings, run: Run) -> None:
-    network = models.build(envs.spec(settings), models.architecture("q", settings)).to(run.device)
+    network = run.accelerate(build_network(envs.spec(settings), settings))
     has_target = settings.target_every or settings.target_every_episodes
     workers = range(settings.all_workers)
     finals = [end for i in workers for end in _final_epsilons(settings, i)]
@@ -234,21 +247,13 @@ def train(settings: Settings, run: Run) -> None:
         target=copy.deepcopy(network).requires_grad_(False) if has_target else None,
         make_games=functools.partial(envs.make, settings),
         columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q")),
-        schedules=lambda: {"epsilon": _epsilons(settings, finals, run.step, run.episodes).mean()},
+        schedules=lambda: {"epsilon": fmean(_epsilons(settings, finals, run.step, run.episodes))},
     )
     run_workers(run, learner, work)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return launch(
-        "train_async_dqn",
-        Settings,
-        argv,
-        description=__doc__,
-        train=train,
-        describe_game=envs.describe,
-        test=test_agent.test,
-    )
+    return launch("train_async_dqn", Settings, argv, description=__doc__, train=train)
 
 
 if __name__ == "__main__":

@@ -6,42 +6,49 @@ The defaults are those of Mnih et al. 2015. See docs/dqn.md.
 import copy
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
-import numpy as np
 import torch
+from torch import Tensor
 
-import envs
-import losses
-import models
-import test_agent
 from pixelplay import (
     PIXEL_FAMILIES,
+    Choice,
     Columns,
-    EpisodeValues,
-    Explorer,
+    GameSpec,
+    Inputs,
     Learner,
     Observation,
     Optimizer,
-    QLearningSettings,
-    RepeatSettings,
     Run,
-    TargetClock,
+    TensorGames,
     UsageError,
-    exploration,
     launch,
     linear,
+    released_names,
     setting,
-    to_device,
     warn,
 )
-from replay import PrioritizedReplay, Replay, Transitions
+from pixelplay.scripts import (
+    encoders,
+    envs,
+    exploration,
+    losses,
+    models,
+    monitors,
+    replay,
+    shared_settings,
+)
 
-_TARGET_BATCH = 128  # states that the target network judges at once, for speed
 _HELD_OUT_STATES = 3200
 _CALIBRATION_STATES = 2000
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
+_WEIGHTED = (
+    "--prioritized and its --importance-weights",
+    lambda settings: settings.prioritized and settings.importance_weights,
+)
 _HOLDS = ("--exploration-hold", lambda settings: settings.exploration_hold > 1)
 _SHIFTS_START = (
     "a --shift-starts below --steps",
@@ -52,8 +59,10 @@ _SHIFTS_START = (
 
 
 @dataclass(kw_only=True)
-class Settings(RepeatSettings, QLearningSettings):
+class Settings(shared_settings.RepeatSettings, shared_settings.QLearningSettings):
     """Replay DQN."""
+
+    presets: ClassVar[str] = "train_dqn"
 
     replay_size: int = setting(1_000_000, "screens that the replay holds", at_least=1, fixed=True)
     learning_starts: int = setting(50_000, "steps played before the first update", at_least=0)
@@ -69,7 +78,7 @@ class Settings(RepeatSettings, QLearningSettings):
                                 families=PIXEL_FAMILIES,
                                 needs=("--shift", lambda settings: settings.shift > 0))
     double: bool = setting(False, "the online network picks the action to bootstrap from")
-    dueling_size: int = setting(0, "width of a hidden layer in each of those heads; 0 is none",
+    dueling_size: int = setting(0, "width of a hidden layer in each dueling head; 0 is none",
                                 at_least=0, at_most=16_384, fixed=True,
                                 needs=("--dueling", lambda settings: settings.dueling))
     prioritized: bool = setting(False, "replay transitions more often, the larger their error")
@@ -78,9 +87,9 @@ class Settings(RepeatSettings, QLearningSettings):
     importance_weights: bool = setting(True, "correct the bias of prioritised sampling",
                                        needs=_PRIORITIZED)
     importance_exponent: float = setting(0.4, "strength of that correction at first; it rises to 1",
-                                         at_least=0, at_most=1, needs=_PRIORITIZED)
-    importance_steps: int | None = setting(None, "steps until it is 1", at_least=1, horizon=True,
-                                           needs=_PRIORITIZED)
+                                         at_least=0, at_most=1, needs=_WEIGHTED)
+    importance_steps: int | None = setting(None, "steps until that strength is 1", at_least=1,
+                                           horizon=True, needs=_WEIGHTED)
 
     num_envs: int = 16
     rmsprop_decay: float = 0.95
@@ -101,180 +110,172 @@ class Settings(RepeatSettings, QLearningSettings):
 # fmt: on
 
 
-def train(settings: Settings, run: Run) -> None:
-    with envs.make_for_training(settings, run.seed("games")) as games:
-        network = models.build(games.spec, models.architecture("q", settings)).to(run.device)
-        assert isinstance(network, models.QNetwork)
-        target = copy.deepcopy(network).requires_grad_(False)
-        optimizer = Optimizer(network.parameters(), settings)
-        replay = _make_replay(settings, network, run.device)
-        rng = np.random.default_rng(run.seed("agent"))
-        explorer = Explorer(len(games), settings.exploration_hold, rng, settings.hold_after)
-        episode_values = EpisodeValues(len(games))
-        judge = run.captured(target.forward)
-        update = run.captured(functools.partial(_update, network, optimizer, settings), optimizer)
-
-        def epsilon() -> float:
-            return exploration(settings, run.step, run.episodes)
-
-        learner = Learner(
-            network=network,
-            make_games=functools.partial(envs.make, settings),
-            target=target,
-            state={"optimizer": optimizer, "rng": rng},
-            replay=replay,
-            columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q"), ("mean_q",)),
-            schedules=lambda: {"epsilon": epsilon()},
-            probe=lambda: _held_out_value(network, replay, run),
-        )
-        with run.start(learner):
-            warm_up = settings.learning_starts / run.ranks
-            if warm_up - replay.transitions_added > (settings.steps - run.step) / run.ranks:
-                warn(f"the run will end before --learning-starts {settings.learning_starts}.")
-            replay.begin(games.observation)
-            state = network.initial_state(len(games))
-            target_clock = TargetClock(settings, run.step, run.episodes)
-            learning = False
-            while run.keeps_going():
-                learning = learning or run.on_every_rank(
-                    replay.transitions_added >= warm_up and replay.can_sample()
-                )
-                if learning and network.encoder.needs_calibration:
-                    learner.calibrate(replay.sample_observations(_CALIBRATION_STATES, rng))
-
-                # Choose an action in every environment.
-                act = functools.partial(network.act, games.observation, state, rng)
-                decision = explorer.act(act, epsilon())
-                games.send(decision.actions, decision.repeats)
-
-                # Learn from the replay. A GPU, or a helper process, lets the games run meanwhile.
-                errors = []
-                if learning:
-                    for batch, next_q in _batches(replay, judge, settings, run, rng):
-                        shifts = _shifts(settings, run.step, rng)
-                        metrics, td_errors = update(batch, next_q, shifts, run.lr)
-                        run.metrics.add(**metrics)
-                        errors.append((batch.slots, td_errors))
-
-                # Record what the actions led to.
-                step = games.receive()
-                if isinstance(replay, PrioritizedReplay):
-                    for slots, td_errors in errors:
-                        replay.update_priorities(slots, td_errors.cpu().numpy())
-                replay.add(network.outputs_of(decision), step)
-                explorer.saw(step.rewards)
-                episode_values.add(decision.values)
-                run.played(step, episode_values.pop)
-
-                if target_clock.is_due(run.step, run.episodes):
-                    learner.copy_to_target()
+def build_network(spec: GameSpec, settings: Settings) -> models.DeepQNetwork:
+    return models.DeepQNetwork(
+        encoders.Encoder(spec, settings),
+        dueling=settings.dueling,
+        dueling_size=settings.dueling_size,
+        repeats=settings.repeats,
+    )
 
 
-def _update(
-    network: models.Network,
-    optimizer: Optimizer,
+def td_loss(
+    network: models.DeepQNetwork,
+    target_network: models.DeepQNetwork,
+    batch: replay.Batch,
     settings: Settings,
-    batch: Transitions,
-    next_q: torch.Tensor,
-    shifts: np.ndarray | None,
-    lr: float,
-) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-    """One gradient step. Returns its metrics and the TD errors [B]."""
-    loss, td_errors, q = dqn_loss(network, batch, next_q, settings, shifts)
-    optimizer.minimize(loss, lr)
-    return {"loss": loss, "mean_q": q.amax(1).mean()}, td_errors
-
-
-def dqn_loss(
-    network: models.Network,
-    batch: Transitions,
-    next_q: torch.Tensor,
-    settings: Settings,
-    shifts: np.ndarray | None = None,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The loss [], the TD errors [B] and the action values [B, A] of a batch.
-
-    `next_q` [B, A] is the target network's view of the next states. `shifts` [B] move the first.
-    """
+) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """The loss [], the TD errors [B] that become priorities, and more to log."""
     with torch.no_grad():
-        selector = network(batch.next_observations) if settings.double else None
-    actions, returns, discounts = (
-        to_device(array, next_q.device) for array in (batch.actions, batch.returns, batch.discounts)
-    )
-    weights = None if batch.weights is None else to_device(batch.weights, next_q.device)
-    targets = losses.q_learning_targets(returns, discounts, next_q, selector)
-    q = network(batch.observations, shifts=shifts)
+        target_q = target_network(*batch.next_inputs)
+        selector = network(*batch.next_inputs) if settings.double else None
+    targets = losses.q_learning_targets(batch.returns, batch.discounts, target_q, selector)
+    network.train()  # for this pass alone, which matters to BatchNorm and Dropout
+    q = network(*batch.inputs)
+    network.eval()
     loss, td_errors = losses.q_learning_loss(
-        q, actions, targets, settings.loss, settings.loss_reduction, weights
+        q, batch.actions, targets, settings.loss, settings.loss_reduction, batch.weights
     )
-    return loss, td_errors, q.detach()
+    return loss, td_errors, {"mean_q": q.amax(1).mean()}
 
 
-def _shifts(settings: Settings, step: int, rng: np.random.Generator) -> np.ndarray | None:
-    """Random moves [B] of a batch's screens, so that what is learned holds a little way off."""
-    if not settings.shift or step < settings.shift_starts:
-        return None
-    return rng.integers(-settings.shift, settings.shift + 1, settings.batch_size)
+def train(settings: Settings, run: Run) -> None:
+    device, spec = run.device, envs.spec(settings)
+    network = run.accelerate(build_network(spec, settings))
+    target_network = copy.deepcopy(network).requires_grad_(False)
+    optimizer = Optimizer(network.parameters(), settings)
+    buffer = replay.ReplayBuffer(
+        spec,
+        settings.replay_size,
+        settings.num_envs,
+        device,
+        longest_n=settings.n_step,
+        priority_exponent=settings.priority_exponent if settings.prioritized else None,
+    )
+    explorer = exploration.EzGreedy(
+        settings.num_envs, settings.exploration_hold, settings.hold_after, device
+    )
+    gamma = _discounts(settings, network).to(device)
+
+    # A GPU replays these two as graphs, so whatever changes during the run is an argument.
+
+    @torch.no_grad()
+    def act(inputs: Inputs, epsilon: float) -> Choice:
+        return explorer.choose(functools.partial(network.choose, inputs, None), epsilon)
+
+    def update(lr: float, beta: float, shifts: Tensor | None) -> dict[str, Tensor]:
+        batch = buffer.sample(settings.batch_size, settings.n_step, gamma, beta)
+        if shifts is not None:
+            frames = replay.roll(batch.inputs.frames, shifts, network.encoder.input_mean)
+            batch = batch._replace(inputs=Inputs(frames, batch.inputs.extras))
+        loss, td_errors, metrics = td_loss(network, target_network, batch, settings)
+        optimizer.minimize(loss, lr)
+        buffer.update_priorities(batch.rows, td_errors)
+        return {"loss": loss} | metrics
+
+    def epsilon() -> float:
+        return exploration.epsilon_at(settings, run.step, run.episodes)
+
+    learner = Learner(
+        network=network,
+        target=target_network,
+        make_games=functools.partial(envs.make, settings),
+        state={"optimizer": optimizer},
+        replay=buffer,
+        columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q"), ("mean_q",)),
+        schedules=lambda: {"epsilon": epsilon()},
+        probe=lambda: _held_out_value(network, buffer, device),
+    )
+    with (
+        run.start(learner),
+        TensorGames(envs.make_for_training(settings, run.seed("games")), device) as games,
+    ):
+        act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
+        warm_up = settings.learning_starts / run.ranks
+        if warm_up - buffer.transitions_added > (settings.steps - run.step) / run.ranks:
+            warn(f"the run will end before --learning-starts {settings.learning_starts}.")
+        buffer.begin(games.inputs)
+        episode_values = monitors.EpisodeValues(len(games), device)
+        target_clock = monitors.TargetClock(settings, run.step, run.episodes)
+        learning = False
+        while run.keeps_going():
+            if not learning and run.on_every_rank(
+                buffer.transitions_added >= warm_up and buffer.can_sample()
+            ):
+                learning = True
+                if network.encoder.needs_calibration:
+                    learner.calibrate(buffer.sample_inputs(_CALIBRATION_STATES))
+
+            # Choose an action in every environment.
+            choice = act(games.inputs, epsilon())
+            games.send(choice)
+
+            # Learn from the replay, while the games play on other cores.
+            for _ in range(_updates_due(settings, run) if learning else 0):
+                metrics = update(run.lr, _beta(settings, run.step), _shifts(settings, run))
+                run.metrics.add(**metrics)
+
+            # Record what the actions led to.
+            step = games.receive()
+            buffer.add(network.outputs_for(choice), step)
+            explorer.saw(step.rewards)
+            episode_values.add(choice.values)
+            run.played(step, episode_values.pop)
+
+            if target_clock.is_due(run.step, run.episodes):
+                learner.copy_to_target()
 
 
-def _make_replay(settings: Settings, network: models.QNetwork, device: torch.device) -> Replay:
-    gamma: float | np.ndarray = settings.gamma
-    if settings.discount_by_repeat:
-        gamma = gamma ** (settings.frame_skip if network.repeats is None else network.repeats)
-    shape = network.spec, settings.replay_size, settings.num_envs, settings.n_step, gamma
-    if settings.prioritized:
-        return PrioritizedReplay(*shape, exponent=settings.priority_exponent, device=device)
-    return Replay(*shape, device=device)
+def _discounts(settings: Settings, network: models.DeepQNetwork) -> Tensor:
+    """Gamma [], or one for each of the network's outputs [A * R]."""
+    gamma = torch.tensor(settings.gamma)
+    if not settings.discount_by_repeat:
+        return gamma
+    if not settings.repeats:
+        return gamma**settings.frame_skip
+    return gamma ** network.repeat_lengths.cpu().repeat(network.spec.num_actions)
 
 
-def _batches(
-    replay: Replay,
-    judge: Callable[[Observation], torch.Tensor],
-    settings: Settings,
-    run: Run,
-    rng: np.random.Generator,
-) -> Iterator[tuple[Transitions, torch.Tensor]]:
-    """The batches that one step of every environment earns, each with the target's Q [B, A]."""
+def _updates_due(settings: Settings, run: Run) -> int:
+    """How many the next step of every environment earns."""
     played, every = run.step // run.ranks, settings.train_every
-    count = (played + settings.num_envs) // every - played // every
-    size = settings.batch_size
-    if isinstance(replay, PrioritizedReplay):
-        beta = linear(settings.importance_exponent, 1.0, run.step, settings.importance_steps)
-        for _ in range(count):  # one by one, because each is spread over all the priorities
-            batch = replay.sample(size, rng, beta if settings.importance_weights else 0.0)
-            yield batch, judge(batch.next_observations)
-        return
-    at_once = max(1, _TARGET_BATCH // size)
-    for done in range(0, count, at_once):
-        drawn = replay.sample(min(at_once, count - done) * size, rng)
-        next_q = judge(drawn.next_observations)
-        for start in range(0, len(next_q), size):
-            yield drawn.take(slice(start, start + size)), next_q[start : start + size]
+    return (played + settings.num_envs) // every - played // every
+
+
+def _beta(settings: Settings, step: int) -> float:
+    if not settings.importance_weights:
+        return 0.0
+    return linear(settings.importance_exponent, 1.0, step, settings.importance_steps)
+
+
+def _shifts(settings: Settings, run: Run) -> Tensor | None:
+    """Random moves [B] of a batch's screens, so that what is learned holds a little way off."""
+    if not settings.shift or run.step < settings.shift_starts:
+        return None
+    most = settings.shift
+    return torch.randint(-most, most + 1, (settings.batch_size,), device=run.device)
 
 
 @torch.no_grad()
-def _held_out_value(network: models.Network, replay: Replay, run: Run) -> dict[str, float]:
+def _held_out_value(
+    network: models.DeepQNetwork, buffer: replay.ReplayBuffer, device: torch.device
+) -> dict[str, float]:
     """max Q over states that are drawn once and kept: a far smoother curve than the score."""
-    if replay.held_out is None:
-        if not replay.can_sample():
+    if buffer.held_out is None:
+        if not buffer.can_sample():
             return {}
-        # A stream of its own, so that evaluating does not change the training.
-        rng = np.random.default_rng(run.seed("held-out"))
-        replay.held_out = replay.sample_observations(_HELD_OUT_STATES, rng)
-    parts = (replay.held_out.take(slice(i, i + 100)) for i in range(0, _HELD_OUT_STATES, 100))
-    return {"mean_q": float(torch.cat([network(part).amax(1) for part in parts]).mean())}
+        drawn = buffer.sample_inputs(_HELD_OUT_STATES)
+        buffer.held_out = Observation(*(part.cpu().numpy() for part in drawn))
+    parts = (buffer.held_out.take(slice(i, i + 100)) for i in range(0, _HELD_OUT_STATES, 100))
+    values = [network.values(Inputs.of(part, device)).amax(1) for part in parts]
+    return {"mean_q": float(torch.cat(values).mean())}
+
+
+__getattr__ = released_names("dqn_loss")  # for older programs; a copy can drop this line
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return launch(
-        "train_dqn",
-        Settings,
-        argv,
-        description=__doc__,
-        train=train,
-        describe_game=envs.describe,
-        test=test_agent.test,
-    )
+    return launch("train_dqn", Settings, argv, description=__doc__, train=train)
 
 
 if __name__ == "__main__":

@@ -7,33 +7,26 @@ import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-import envs
-import losses
-import models
-import test_agent
 from pixelplay import (
-    ActorCriticSettings,
-    CollapseWatch,
     Columns,
     GameInfo,
+    GameSpec,
+    Inputs,
     Learner,
-    Observation,
-    OptionUse,
-    Rollout,
     Run,
+    TensorGames,
     UsageError,
     Worker,
     launch,
     run_workers,
     setting,
-    to_device,
 )
+from pixelplay.scripts import encoders, envs, losses, models, monitors, rollouts, shared_settings
 
 _LOSS_SCALE = 5  # makes a mean over time as large as A3C's sum over its five steps
 _ATARI_EPISODE_FRAMES = 72_000
@@ -43,8 +36,10 @@ _SHARED_HEADS = ("--shared-heads", lambda settings: settings.shared_heads)
 
 
 @dataclass(kw_only=True)
-class Settings(ActorCriticSettings):
+class Settings(shared_settings.ActorCriticSettings):
     """Option-critic."""
+
+    presets: ClassVar[str] = "train_option_critic"
 
     num_options: int = setting(8, "how many options", at_least=1, at_most=256, fixed=True)
     shared_heads: bool = setting(False, "each option's value and policy add to ones that all "
@@ -70,16 +65,34 @@ class Settings(ActorCriticSettings):
         if self.num_envs == 1 and self.rollout > self.max_rollout:
             raise UsageError(f"--rollout {self.rollout} needs a --max-rollout at least as large.")
 
+    @staticmethod
+    def describe_game(name: str) -> GameInfo:
+        game = envs.describe(name)
+        if game.family != "atari":
+            return game
+        return replace(game, defaults=game.defaults | {"max_episode_frames": _ATARI_EPISODE_FRAMES})
+
 
 # fmt: on
+
+
+def build_network(spec: GameSpec, settings: Settings) -> models.OptionCriticNetwork:
+    return models.OptionCriticNetwork(
+        encoders.Encoder(spec, settings),
+        num_options=settings.num_options,
+        option_epsilon=settings.option_epsilon,
+        centered=settings.center_policy_gradient,
+        shared_heads=settings.shared_heads,
+        own_head_scale=settings.own_head_scale,
+    )
 
 
 class _Batch(NamedTuple):
     """A rollout, ready for its loss. All but `states` are [T, B]."""
 
-    states: Observation  # the rollout's, time first, and then the next states not among them
-    next_rows: np.ndarray  # where in `states` each step led; after a terminal, anywhere
-    switched: np.ndarray  # the option ended there
+    states: Inputs  # the rollout's, time first, and then the next states not among them
+    next_rows: Tensor  # where in `states` each step led; after a terminal, anywhere
+    switched: Tensor  # the option ended there
     options: Tensor
     actions: Tensor
     rewards: Tensor
@@ -90,60 +103,55 @@ class _Batch(NamedTuple):
 def work(settings: Settings, worker: Worker) -> None:
     """One worker: copy the shared weights, follow options for a rollout, send back its gradient."""
     network = worker.network
-    use = OptionUse(settings.num_envs, settings.num_options)
-    with envs.make_for_training(settings, worker.games_seed) as games:
+    use = monitors.OptionUse(settings.num_envs, settings.num_options, worker.device)
+    with TensorGames(envs.make_for_training(settings, worker.games_seed), worker.device) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():
-            rollout = Rollout(state, worker.device)
-            decision = network.act(games.observation, state, worker.rng)
-            switches: list[np.ndarray] = []
+            rollout = rollouts.Rollout(state)
+            choice = worker.choose(games.inputs, state)
+            switches: list[Tensor] = []
             while not _update_is_due(rollout, switches, settings):
-                observation = games.observation
-                step = games.step(decision.actions)
-                rollout.add(observation, decision, step)
-                use.add(decision.options, decision.switched)
+                inputs = games.inputs
+                step = games.step(choice)
+                rollout.add(inputs, choice, step)
+                use.add(**choice.details)
                 worker.played(step, use.pop)
-                # Deciding at the next state is what draws whether this step's option ends.
-                state = network.restart(decision.state, step.ended)
-                decision = network.act(games.observation, state, worker.rng)
-                switches.append(decision.switched)
+                # Choosing at the next state is what draws whether this step's option ends.
+                choice = worker.choose(games.inputs, network.restart(choice.state, step.ended))
+                switches.append(choice.details["switched"])
             # That last draw stands. Only its action is drawn again, from the updated policy.
-            state = models.OptionState(decision.options, decision.switched)
+            state = models.RunningOptions(**choice.details)
 
-            batch = _batch(rollout, np.stack(switches))
-            shares = use.shares(rollout.array("options"))
-            worker.learn(_option_critic_loss, batch, acted=rollout, **shares)
+            batch = _batch(rollout, torch.stack(switches))
+            worker.learn(_option_critic_loss, batch, **use.shares(batch.options))
 
 
-def _update_is_due(rollout: Rollout, switches: list[np.ndarray], settings: Settings) -> bool:
+def _update_is_due(rollout: rollouts.Rollout, switches: list[Tensor], settings: Settings) -> bool:
     long_enough = len(rollout) >= settings.rollout
     if settings.num_envs > 1 or not switches:
         return long_enough
-    option_ended, episode_ended = switches[-1][0], rollout.steps[-1].ended[0]
+    option_ended, episode_ended = bool(switches[-1]), bool(rollout.steps[-1].episodes)
     return episode_ended or len(rollout) >= settings.max_rollout or (option_ended and long_enough)
 
 
-def _batch(rollout: Rollout, switches: np.ndarray) -> _Batch:
+def _batch(rollout: rollouts.Rollout, switches: Tensor) -> _Batch:
     """`switches` [T, B]: the option ended after the step."""
-    # Terminal last steps too, whose next state means nothing, so that the batch keeps its shape.
-    edges = rollout.edges()
-    edges[-1] = True
-    next_rows = np.arange(edges.size).reshape(edges.shape) + edges.shape[1]
-    next_rows[edges] = edges.size + np.arange(edges.sum())
-    states = Observation.concatenate([*rollout.observations, rollout.arrivals(edges)])
+    edges, total = rollout.edges(), switches.numel()
+    next_rows = torch.arange(total, device=edges.device) + switches.shape[1]
+    next_rows[edges] = total + torch.arange(len(edges), device=edges.device)
+    states = Inputs.cat([*rollout.inputs, rollout.arrivals(edges)])
     fields = ("options", "actions", "rewards", "terminal", "ended")
-    return _Batch(states, next_rows, switches, *map(rollout.tensor, fields))
+    return _Batch(states, next_rows.view_as(switches), switches, *map(rollout.stack, fields))
 
 
 def _option_critic_loss(
-    network: models.OptionCritic, batch: _Batch, settings: Settings
+    network: models.OptionCriticNetwork, batch: _Batch, settings: Settings
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [] and its parts for the log."""
     options, terminal = batch.options, batch.terminal
-    switched = to_device(batch.switched, options.device)
-    following = to_device(batch.next_rows, options.device)
+    switched, following = batch.switched, batch.next_rows
     here = torch.arange(options.numel(), device=options.device).view_as(options)
-    all_q, all_betas, all_logits = network.heads(network.encoder(batch.states))
+    all_q, all_betas, all_logits = network.heads(network.features(batch.states))
 
     q, next_q = losses.pick(all_q[here], options), losses.pick(all_q[following], options)
     next_values = losses.state_values(all_q[following], settings.option_epsilon)
@@ -178,37 +186,25 @@ def _option_critic_loss(
 
 
 def train(settings: Settings, run: Run) -> None:
-    architecture = models.architecture("option-critic", settings)
     logged = ["loss", "policy_loss", "value_loss", "termination_loss", "entropy", "mean_q"]
     learner = Learner(
-        network=models.build(envs.spec(settings), architecture).to(run.device),
+        network=run.accelerate(build_network(envs.spec(settings), settings)),
         make_games=functools.partial(envs.make, settings),
         columns=Columns(
-            episodes=OptionUse.columns(settings.num_options),
-            progress=[*logged, "termination_rate", *OptionUse.share_columns(settings.num_options)],
+            episodes=monitors.OptionUse.columns(settings.num_options),
+            progress=[
+                *logged,
+                "termination_rate",
+                *monitors.OptionUse.share_columns(settings.num_options),
+            ],
         ),
-        watch=CollapseWatch(settings.num_options),
+        watch=monitors.CollapseWatch(settings.num_options),
     )
     run_workers(run, learner, work)
 
 
-def _describe_game(name: str) -> GameInfo:
-    game = envs.describe(name)
-    if game.family != "atari":
-        return game
-    return replace(game, defaults=game.defaults | {"max_episode_frames": _ATARI_EPISODE_FRAMES})
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    return launch(
-        "train_option_critic",
-        Settings,
-        argv,
-        description=__doc__,
-        train=train,
-        describe_game=_describe_game,
-        test=test_agent.test,
-    )
+    return launch("train_option_critic", Settings, argv, description=__doc__, train=train)
 
 
 if __name__ == "__main__":

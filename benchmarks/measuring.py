@@ -15,7 +15,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from pixelplay._compute.machine import allowed_cores, processor_name  # noqa: E402
+from pixelplay._system.machine import allowed_cores, processor_name  # noqa: E402
 
 TARGET_SCORE = 18
 Measurement = Callable[[], float]

@@ -1,91 +1,91 @@
 """What the training scripts stand on. These names are public; the modules behind them are not."""
 
-from pixelplay._compute.device_array import DeviceArray, has_room
-from pixelplay._compute.devices import to_device
-from pixelplay._compute.layers import Conv2d, Linear, recording_outputs
-from pixelplay._compute.machine import require_memory
+from pixelplay._agent.agent import Agent
+from pixelplay._agent.loading import load
 from pixelplay._compute.optimizers import Optimizer
-from pixelplay._compute.schedules import TargetClock, exploration, linear
+from pixelplay._compute.schedules import crossed, exponential, linear
 from pixelplay._errors import RunError, UsageError
-from pixelplay._games.base import (
-    Environment,
-    Episode,
-    GameInfo,
-    GameSpec,
-    Observation,
-    Outcome,
-    Step,
-)
 from pixelplay._launch import launch
-from pixelplay._play.evaluation import Decision
-from pixelplay._play.exploring import Explorer
-from pixelplay._run.console import warn
+from pixelplay._released import (
+    Conv2d,
+    Decision,
+    DeviceArray,
+    Linear,
+    recording_outputs,
+    released_names,
+    to_device,
+)
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Columns
-from pixelplay._run.metrics import EpisodeValues
-from pixelplay._run.option_use import CollapseWatch, OptionUse
 from pixelplay._run.run import Run
 from pixelplay._settings.common import (
-    PIXEL_FAMILIES,
-    ActorCriticSettings,
     GameSettings,
-    MemorySettings,
     NetworkSettings,
-    QLearningSettings,
-    RepeatSettings,
     TrainingSettings,
     WorkerSettings,
 )
-from pixelplay._settings.fields import Resolution, setting
+from pixelplay._settings.fields import PIXEL_FAMILIES, Resolution, setting
+from pixelplay._system.console import warn
+from pixelplay._system.devices import has_room
+from pixelplay._system.machine import require_memory
+from pixelplay._system.user_code import user_function
+from pixelplay._tensors import Choice, Inputs, TensorGames, TensorStep
+from pixelplay._types import Environment, Episode, GameInfo, GameSpec, Observation, Outcome, Step
 from pixelplay._version import __version__
 from pixelplay._workers.pool import run_workers
-from pixelplay._workers.rollout import Rollout
 from pixelplay._workers.worker import Worker
 
 __all__ = [
     "PIXEL_FAMILIES",
-    "ActorCriticSettings",
-    "CollapseWatch",
+    "Agent",
+    "Choice",
     "Columns",
     "Conv2d",
     "Decision",
     "DeviceArray",
     "Environment",
     "Episode",
-    "EpisodeValues",
-    "Explorer",
     "GameInfo",
     "GameSettings",
     "GameSpec",
+    "Inputs",
     "Learner",
     "Linear",
-    "MemorySettings",
     "NetworkSettings",
     "Observation",
     "Optimizer",
-    "OptionUse",
     "Outcome",
-    "QLearningSettings",
-    "RepeatSettings",
     "Resolution",
-    "Rollout",
     "Run",
     "RunError",
     "Step",
-    "TargetClock",
+    "TensorGames",
+    "TensorStep",
     "TrainingSettings",
     "UsageError",
     "Worker",
     "WorkerSettings",
     "__version__",
-    "exploration",
+    "crossed",
+    "exponential",
     "has_room",
     "launch",
     "linear",
+    "load",
     "recording_outputs",
+    "released_names",
     "require_memory",
     "run_workers",
     "setting",
     "to_device",
+    "user_function",
     "warn",
 ]
+
+# Algorithms' parts, which now live in the root files.
+_MOVED = (
+    "ActorCriticSettings CollapseWatch EpisodeValues Explorer MemorySettings OptionUse "
+    "QLearningSettings RepeatSettings Rollout TargetClock exploration"
+)
+__all__ += _MOVED.split()
+__getattr__ = released_names(_MOVED)

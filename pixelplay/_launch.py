@@ -1,32 +1,40 @@
 """The `main` of every training script: from a command line to a call of its `train`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pixelplay._compute import ranks
-from pixelplay._compute.devices import MOST_USEFUL_THREADS, tune_process
-from pixelplay._compute.machine import own_cores
+from pixelplay import scripts
+from pixelplay._compute import kernels
 from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
-from pixelplay._games.base import GameInfo
 from pixelplay._games.doom_config import is_doom
 from pixelplay._games.doom_engine import prepare_for_engines
-from pixelplay._games.split_batch import default_helpers
-from pixelplay._run import folder
-from pixelplay._run.console import copying_console, say, warn
+from pixelplay._run import folder, source
 from pixelplay._run.learner import evaluation_envs
+from pixelplay._run.mirror import require_wandb
+from pixelplay._run.resolving import Training, idle_flags, read_config_files, resolve
 from pixelplay._run.run import Run
 from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import as_yaml
-from pixelplay._settings.layers import Training, idle_flags, read_config_files, resolve
+from pixelplay._settings.layers import merge
+from pixelplay._settings.presets import presets_of
 from pixelplay._settings.training_flags import given_flags
+from pixelplay._system import ranks
+from pixelplay._system.console import copying_console, say, warn
+from pixelplay._system.devices import MOST_USEFUL_THREADS, tune_process
+from pixelplay._system.machine import own_cores
+from pixelplay._system.user_code import trust
+from pixelplay._types import GameInfo
 
 # The training flags that mean something to --test, and their names in test_agent.py.
-_TEST_FLAGS = {name: name for name in (*declared(GameSettings), "seed", "device", "threads")} | {
+_TEST_FLAGS = {
+    name: name for name in (*declared(GameSettings), "seed", "device", "threads", "network")
+} | {
     "checkpoint": "checkpoint",
     "eval_episodes": "episodes",
     "eval_epsilon": "epsilon",
@@ -40,39 +48,57 @@ def launch(
     *,
     description: str | None,
     train: Callable[[Training, Run], None],
-    describe_game: Callable[[str], GameInfo],
-    test: Callable[[dict[str, Any]], None],
+    describe_game: Callable[[str], GameInfo] | None = None,
+    test: Callable[[dict[str, Any]], None] | None = None,
 ) -> int:
-    """Train, print the settings or show the agent, as `argv` asks. Returns the exit status."""
+    """Train, print the settings or show the agent, as `argv` asks. Returns the exit status.
+
+    The file that calls this is recorded as the run's script. `describe_game` and `test` replace
+    the settings' own `describe_game` and test_agent.py.
+    """
+    caller = sys._getframe(1).f_globals.get("__file__")
+    file = Path(caller).resolve() if caller else None
 
     def command() -> None:
+        if file and not source.is_ours(file):
+            trust(str(file))  # whoever runs a script has named it
         flags = given_flags(script, settings_class, description or "", argv)
         print_config = flags.pop("print_config", False)
-        asked = read_config_files(settings_class, flags.pop("config", []), flags)
+        files = read_config_files(settings_class, flags.pop("config", []), flags)
+        asked = merge(settings_class, [*files, flags])
         if asked.get("test") and not print_config:
-            test(_test_values(asked))
+            values = _test_values(asked)
+            if file and not test and not source.is_ours(file):
+                values["script"] = str(file)
+            (test or scripts.test_agent.test)(values)
             return
-        settings = resolve(script, settings_class, asked, describe_game)
+        describe = describe_game or settings_class.describe_game
+        settings, game = resolve(script, settings_class, asked, describe)
         if print_config:
             print(as_yaml(settings), end="")
             return
         with ranks.connected(), copying_console(settings.log_file):
             _agree_with_other_ranks(settings, asked)
-            start(settings, flags)
+            presets = presets_of(script, settings_class)
+            start(settings, idle_flags(settings, flags, files, presets, game))
 
-    def start(settings: Training, flags: dict[str, Any]) -> None:
-        run = Run(script, settings)
+    def start(settings: Training, warnings: list[str]) -> None:
+        run = Run(script, settings, file)
         if run.already_finished:
             budget = "--steps" if run.step >= settings.steps else "--episodes"
             say(f"{settings.run_dir} finished at step {run.step:,}. Raise {budget} to train on.")
             return
         _check_learning_rate(settings, run.step)
+        kernels.library()  # so that a bad setting of its switch is refused before a folder is made
+        if settings.wandb:
+            require_wandb()
         if is_doom(settings.env) and not settings.dry_run:
             prepare_for_engines(_most_environments(settings))
-        for warning in idle_flags(settings, flags):
+        for warning in warnings:
             warn(warning)
         if settings.game_processes is None:
-            settings.game_processes = 0 if settings.dry_run else default_helpers(settings)
+            spare = scripts.envs.spare_cores_for_games(settings)
+            settings.game_processes = 0 if settings.dry_run else spare
         spare_cores = max(1, own_cores() - settings.game_processes)
         tune_process(settings.threads or min(spare_cores, MOST_USEFUL_THREADS))
         torch.manual_seed(settings.seed)
@@ -90,6 +116,8 @@ def _test_values(asked: dict[str, Any]) -> dict[str, Any]:
     if unused:
         warn(f"--test does not train, so these do nothing: {', '.join(sorted(unused))}.")
     values = {_TEST_FLAGS[name]: value for name, value in asked.items() if name in _TEST_FLAGS}
+    if ".py:" not in values.get("network", ".py:"):
+        del values["network"]  # the run knows its own; only a file may have moved
     return values | {"run": run, "watch": True}
 
 

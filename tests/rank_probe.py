@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from pixelplay import Run
-from pixelplay._compute import ranks
 from pixelplay._run.tensor_files import write_tensors
+from pixelplay._system import ranks
 
 if __name__ == "__main__":
     end, networks = Run._end, []

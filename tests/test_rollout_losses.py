@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import a3c_loss
+from pixelplay._run.option_use import CollapseWatch, OptionUse
 from pytest import approx  # noqa: PT013
 
 import models
@@ -14,7 +15,6 @@ import train_a3c
 import train_async_dqn
 import train_option_critic
 from pixelplay import Decision, GameSpec, Observation, Rollout, Step
-from pixelplay._run.option_use import CollapseWatch, OptionUse
 
 STATES = 4
 SPEC = GameSpec((STATES,), 1, 0, 2)

@@ -27,8 +27,8 @@ from helpers import (
     wait_until,
 )
 
-from pixelplay._compute import machine
 from pixelplay._sweep import local
+from pixelplay._system import machine
 
 SHARED = f"-- {TINY_NETWORK} --workers 1 --num-envs 4 --eval-every 0 --log-every 200"
 NOISE = f"--env '{toy('Noise')}'"

@@ -5,6 +5,7 @@ varies as arguments, never read a tensor back, and change only the tensors that 
 """
 
 import contextlib
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
-from pixelplay._compute.devices import to_device
+from pixelplay._tensors import upload
 
 _WARM_UP_CALLS = 3  # in which cuDNN picks its kernels
 _MOST_GRAPHS = 8  # one for each set of shapes; further ones run eagerly
@@ -26,7 +28,7 @@ def record(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Replay:
     """What repeats `function` on whatever `inputs` then hold, and returns the same outputs."""
     graph = torch.cuda.CUDAGraph()
     # The outer block puts the stream back even if ending the capture fails.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+    with _no_collection(), torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
         outputs = _map(Tensor.detach, function(*inputs))
 
     def replay() -> Any:
@@ -36,10 +38,23 @@ def record(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Replay:
     return replay
 
 
-class Captured:
-    """`function`, whose arguments are arrays, tensors, floats, None and tuples of them.
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph during a capture ruins the capture."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
-    It is always given tensors on `device`, floats included. `changes()` lists what it writes to.
+
+class Captured:
+    """`function`, whose arguments are tensors, numbers, None, and tuples and dicts of them.
+
+    It is always given tensors on `device`, numbers included. `changes()` lists what it writes to.
     """
 
     def __init__(
@@ -59,7 +74,7 @@ class Captured:
         if self._given_up:
             return self._function(*arguments)
         inputs = _map(self._as_tensor, arguments)
-        shapes = _map(lambda tensor: tensor.shape, inputs)
+        shapes = tuple(getattr(leaf, "shape", None) for leaf in pytree.tree_leaves(inputs))
         if shapes in self._replays:
             return self._replay(shapes, inputs)
         if len(self._replays) >= _MOST_GRAPHS:
@@ -79,8 +94,10 @@ class Captured:
             return self._function(*arguments)
 
     def _as_tensor(self, value: Any) -> Tensor:
-        if isinstance(value, np.ndarray | Tensor):
-            return to_device(value, self._device)
+        if isinstance(value, Tensor):
+            return value.to(self._device)
+        if isinstance(value, np.ndarray):  # from a script of the first release
+            return upload(value, self._device)
         return torch.full((), value, dtype=torch.float32, device=self._device)
 
     @contextlib.contextmanager
@@ -103,13 +120,18 @@ class Captured:
         """Record on the last call's inputs, and compare on these, so a frozen input shows."""
         state = [tensor.detach() for tensor in self._changes()]
         before = [tensor.clone() for tensor in state]
+        generator = torch.get_device_module(self._device) if self._device.type == "cuda" else torch
+        draws = generator.get_rng_state()
 
         def restore() -> None:
+            generator.set_rng_state(draws)  # a graph draws the numbers that the eager call would
             for tensor, saved in zip(state, before, strict=True):
                 tensor.copy_(saved)
 
         def effects(outputs: Any) -> list[Tensor]:
-            changes = [now - then for now, then in zip(state, before, strict=True)]
+            changes = [
+                now.double() - then.double() for now, then in zip(state, before, strict=True)
+            ]
             # AdaGrad counts its steps on the host, and never uses the count.
             return [*_leaves(outputs), *(c for c in changes if c.device.type == self._device.type)]
 
@@ -132,7 +154,8 @@ class _MismatchError(Exception):
 
 
 def _close(found: Tensor, expected: Tensor) -> bool:
-    error, size = (found.double() - expected.double()).norm(), expected.double().norm()
+    found, expected = (tensor.double().nan_to_num(0, 0, 0) for tensor in (found, expected))
+    error, size = (found - expected).norm(), expected.norm()
     return bool(error <= _TOLERANCE * size + 1e-7)
 
 
@@ -141,15 +164,8 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {name: _map(function, value) for name, value in tree.items()}
-    if isinstance(tree, tuple):
-        parts = [_map(function, part) for part in tree]
-        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
-    return None if tree is None else function(tree)
+    return pytree.tree_map(lambda leaf: None if leaf is None else function(leaf), tree)
 
 
 def _leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    _map(found.append, tree)
-    return found
+    return [leaf for leaf in pytree.tree_leaves(tree) if leaf is not None]

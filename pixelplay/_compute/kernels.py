@@ -13,8 +13,8 @@ from pathlib import Path
 
 import torch
 
-from pixelplay._compute.machine import processor_name
 from pixelplay._errors import UsageError
+from pixelplay._system.machine import processor_name
 
 SWITCH = "PIXELPLAY_KERNELS"
 _SOURCE = Path(__file__).with_suffix(".c")

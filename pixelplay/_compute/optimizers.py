@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pixelplay._compute import ranks, update_rules
+from pixelplay._compute import update_rules
 from pixelplay._settings.common import OptimizerSettings
+from pixelplay._system import ranks
 
 
 def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
@@ -26,6 +27,8 @@ def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
 
 def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
     """Fused kernels walk raw memory, so all that they are given must be in the same order."""
+    if values.stride() == parameter.stride():
+        return values
     return torch.empty_like(parameter).copy_(values)
 
 
@@ -40,19 +43,33 @@ class Optimizer:
         self._settings = settings
         self._statistics = [update_rules.initial_statistics(p, settings) for p in self._parameters]
 
-    def minimize(self, loss: Tensor, lr: float | Tensor) -> None:
-        self.apply(torch.autograd.grad(loss, self._parameters, materialize_grads=True), lr)
+    def gradients(self, loss: Tensor, parameters: Sequence[Tensor] = ()) -> list[Tensor | None]:
+        """One for each parameter, or for each of a copy's `parameters`; None for a frozen one."""
+        parameters = parameters or self._parameters
+        trained = [weights for weights in parameters if weights.requires_grad]
+        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+        return [next(found) if weights.requires_grad else None for weights in parameters]
 
-    def apply(self, gradients: Sequence[Tensor], lr: float | Tensor) -> None:
-        """Take a step along one gradient for each parameter."""
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            same_layout = gradient.stride() == parameter.stride()
-            parameter.grad = gradient if same_layout else _laid_out_as(parameter, gradient)
+    def minimize(self, loss: Tensor, lr: float | Tensor) -> None:
+        self.apply(self.gradients(loss), lr)
+
+    def apply(self, gradients: Sequence[Tensor | None], lr: float | Tensor) -> None:
+        """Take a step along one gradient for each parameter. With None, that one stays as it is."""
+        moving, statistics = [], []
+        for weights, gradient, entry in zip(
+            self._parameters, gradients, self._statistics, strict=True
+        ):
+            weights.grad = None if gradient is None else _laid_out_as(weights, gradient)
+            if gradient is not None:
+                # The network may have been accelerated, which lays it out anew, since we began.
+                entry |= {name: _laid_out_as(weights, t) for name, t in entry.items() if t.ndim > 1}
+                moving.append(weights)
+                statistics.append(entry)
         if ranks.count() > 1:
             self._average_over_ranks()
         if self._settings.clip:
-            clip_gradients(self._parameters, self._settings.clip, self._settings.clip_type)
-        update_rules.step(self._parameters, self._statistics, self._settings, lr)
+            clip_gradients(moving, self._settings.clip, self._settings.clip_type)
+        update_rules.step(moving, statistics, self._settings, lr)
 
     def _average_over_ranks(self) -> None:
         # In memory's order, which is the same on every rank and needs no transposing.

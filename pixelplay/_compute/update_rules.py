@@ -31,7 +31,7 @@ def initial_statistics(weights: Tensor, settings: OptimizerSettings) -> Statisti
     if settings.optimizer == "sgd":
         return {}
     # A CUDA graph needs the count on the GPU; the unfused step reads it on the host.
-    on_device = settings.optimizer == "adam" or weights.is_cuda
+    on_device = settings.optimizer != "radam" or weights.is_cuda
     return {
         "step": torch.zeros((), device=weights.device if on_device else "cpu"),
         "exp_avg": torch.zeros_like(weights),
@@ -61,8 +61,8 @@ def step(
         common |= _BETAS | {"eps": settings.optimizer_eps or 0.0}
         common["capturable"] = parameters[0].is_cuda
         moments = each("exp_avg"), each("exp_avg_sq")
-        if name == "adam":
-            common |= {"fused": True, "amsgrad": False}
+        if name in ("adam", "adamw"):
+            common |= {"fused": True, "amsgrad": False, "decoupled_weight_decay": name == "adamw"}
             adam(parameters, gradients, *moments, [], each("step"), **common)
         else:
             radam(parameters, gradients, *moments, each("step"), foreach=True, **common)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from pixelplay._errors import UsageError, native_stderr_hidden, suggestion
-from pixelplay._run.console import warn
+from pixelplay._system.console import warn
 
 _DATA = yaml.safe_load(Path(__file__).with_name("doom_scenarios.yaml").read_bytes())
 _MAX_BYTES = 64 * 1024

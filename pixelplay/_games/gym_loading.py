@@ -1,57 +1,18 @@
 """Making a Gymnasium environment from an id or from a user's `file.py:factory`."""
 
-import functools
-import importlib.util
 import inspect
-import os
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
 from pixelplay._errors import UsageError, suggestion
-
-
-def split_factory(name: str) -> tuple[Path, str] | None:
-    path, colon, function = name.rpartition(":")
-    if colon and path.endswith(".py"):
-        return Path(path).expanduser().resolve(), function
-    if colon and os.path.isfile(f"{path}.py") and function.isidentifier():
-        raise UsageError(f"there is no game {name!r}. Did you mean {path}.py:{function}?")
-    if name.endswith(".py"):
-        raise UsageError(f"--env {name} needs the function that makes the game: {name}:factory.")
-    return None
-
-
-@functools.cache
-def _load_factory(path: Path, function: str) -> Callable[..., Any]:
-    if not path.is_file():
-        raise UsageError(
-            f"there is no file {path} to load the game from. Give its path with --env."
-        )
-    module_name = f"_pixelplay_game_{path.stem}"
-    spec = importlib.util.spec_from_file_location(module_name, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))  # so that it can import its neighbours
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise UsageError(f"{path} failed to load: {type(error).__name__}: {error}") from None
-    factory = getattr(module, function, None)
-    if not callable(factory):
-        raise UsageError(
-            f"{path} has no function {function!r}.{suggestion(function, vars(module))}"
-        )
-    return factory
+from pixelplay._system.user_code import find_function, split_reference
 
 
 def _from_factory(path: Path, function: str, render: bool) -> gymnasium.Env:
-    factory = _load_factory(path, function)
+    factory = find_function(path, function, "--env")
     can_render = render and "render_mode" in inspect.signature(factory).parameters
     try:
         env = factory(render_mode="rgb_array") if can_render else factory()
@@ -80,7 +41,7 @@ def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.E
 
 def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = ()) -> gymnasium.Env:
     """`other_games` are the names beyond Gymnasium's that a misspelling may have meant."""
-    factory = split_factory(name)
+    factory = split_reference(name, "--env")
     env = _from_factory(*factory, render) if factory else _from_id(name, render, other_games)
     if not isinstance(getattr(env, "action_space", None), spaces.Discrete):
         found = getattr(env, "action_space", None)

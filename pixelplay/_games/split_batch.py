@@ -12,31 +12,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from pixelplay._compute import processes
-from pixelplay._compute.devices import tune_process
-from pixelplay._compute.machine import own_cores
 from pixelplay._errors import RunError
-from pixelplay._games.atari_names import find_rom
-from pixelplay._games.base import Episode, GameSpec, Observation, Step
-from pixelplay._games.doom_config import is_doom
-from pixelplay._settings.common import TrainingSettings, WorkerSettings
+from pixelplay._system import processes
+from pixelplay._system.devices import tune_process
+from pixelplay._types import Episode, GameSpec, Observation, Step
 
 _POLL_SECONDS = 0.5
 _RESULTS = {"rewards": np.float32, "raw_rewards": np.float64, "terminal": bool, "ended": bool}
-
-
-def default_helpers(settings: TrainingSettings) -> int:
-    """How many are worth their cores."""
-    spare = own_cores() // getattr(settings, "workers", 1) - (settings.threads or 1)
-    if is_doom(settings.env):
-        wanted = 0  # its engines are processes already
-    elif not settings.on_cpu:
-        wanted = settings.num_envs // 2
-    else:
-        # Only a replay learner has work to do meanwhile. A larger network needs the core more.
-        overlaps = not isinstance(settings, WorkerSettings) and settings.network == "small"
-        wanted = 1 if overlaps and find_rom(settings.env) else 0
-    return max(0, min(wanted, spare))
 
 
 class _Share(NamedTuple):

@@ -2,34 +2,31 @@
 
 from typing import Any
 
-import numpy as np
+import torch
+from torch import Tensor, nn
 
-from pixelplay._games.base import Observation
-from pixelplay._play.evaluation import Decision
+from pixelplay._tensors import Choice, Inputs
+from pixelplay._types import GameSpec
 
 
-class FixedPolicy:
+class FixedPolicy(nn.Module):
     """Always `action`, or a uniformly random one if that is None. It has no values: NaN."""
 
-    def __init__(self, num_actions: int, action: int | None) -> None:
-        self._num_actions, self._action = num_actions, action
+    def __init__(self, spec: GameSpec, action: int | None) -> None:
+        super().__init__()
+        self.spec, self._action = spec, action
 
     def initial_state(self, count: int) -> None:
         return None
 
-    def restart(self, state: Any, ended: np.ndarray) -> None:
+    def restart(self, state: Any, ended: Tensor) -> None:
         return None
 
-    def act(
-        self,
-        observation: Observation,
-        state: Any,
-        rng: np.random.Generator,
-        epsilon: float | np.ndarray = 0.0,
-        greedy: bool = False,
-    ) -> Decision:
-        count = len(observation.stack)
-        actions = rng.integers(self._num_actions, size=count)
+    def choose(
+        self, inputs: Inputs, state: Any, epsilon: float = 0.0, greedy: bool = False
+    ) -> Choice:
+        count = len(inputs.frames)
+        actions = torch.randint(self.spec.num_actions, (count,))
         if self._action is not None:
-            actions = np.where(rng.random(count) < epsilon, actions, self._action)
-        return Decision(actions, np.full(count, np.nan, np.float32), None)
+            actions = torch.where(torch.rand(count) < epsilon, actions, self._action)
+        return Choice(actions, torch.full((count,), torch.nan))

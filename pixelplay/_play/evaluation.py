@@ -1,74 +1,42 @@
 """Playing whole episodes with a policy."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import torch
 
-from pixelplay._games.base import Episode, Observation, Step
+from pixelplay._tensors import Choice, Inputs, Policy, upload
+from pixelplay._types import Episode, Step
 
-
-class Decision(NamedTuple):
-    """What a policy chose for B environments."""
-
-    actions: np.ndarray  # [B]
-    values: np.ndarray  # [B] max Q, or V
-    state: Any  # to pass to the next `act`
-    repeats: np.ndarray | None = None  # [B] frames to hold each action, if the policy picks that
-    options: np.ndarray | None = None  # [B] the option that acts, for option-critic
-    switched: np.ndarray | None = None  # [B] the option before it has just ended
-    layer_outputs: Sequence[Any] = ()  # of the encoder, for a backward pass to start from
-
-
-class Policy(Protocol):
-    def initial_state(self, count: int) -> Any: ...
-
-    def restart(self, state: Any, ended: np.ndarray) -> Any: ...
-
-    def act(
-        self,
-        observation: Observation,
-        state: Any,
-        rng: np.random.Generator,
-        epsilon: float | np.ndarray = 0.0,
-        greedy: bool = False,
-    ) -> Decision: ...
-
-
-class Games(Protocol):
-    observation: Observation
-
-    def __len__(self) -> int: ...
-
-    def step(
-        self, actions: np.ndarray, repeats: np.ndarray | None, *, episodes_left: np.ndarray | None
-    ) -> Step: ...
+OnStep = Callable[[Inputs, Any, Choice, Step, np.ndarray], None]
 
 
 def play(
     policy: Policy,
-    games: Games,
+    games: Any,
     episodes: int,
-    rng: np.random.Generator,
+    device: torch.device,
     epsilon: float = 0.0,
     greedy: bool = False,
-    on_step: Callable[[Observation, Decision, Step, np.ndarray], None] | None = None,
+    on_step: OnStep | None = None,
 ) -> list[Episode]:
     """Each environment plays a fixed share: taking the first to finish would favour short ones.
 
-    `on_step` gets each observation, decision and result, and which environments [B] played.
+    `on_step` gets the policy's inputs and state, its choice, the result, and who [B] played.
     """
     count = len(games)
     quotas = episodes // count + (np.arange(count) < episodes % count)
     state = policy.initial_state(count)
     finished: list[Episode] = []
     while (active := quotas > 0).any():
-        observation = games.observation
-        decision = policy.act(observation, state, rng, epsilon, greedy)
-        step = games.step(decision.actions, decision.repeats, episodes_left=quotas)
+        inputs = Inputs.of(games.observation, device)
+        with torch.no_grad():
+            choice = policy.choose(inputs, state, epsilon, greedy)
+        step = games.step(*choice.arrays(), episodes_left=quotas)
         if on_step:
-            on_step(observation, decision, step, active)
-        state = policy.restart(decision.state, step.ended)
+            on_step(inputs, state, choice, step, active)
+        state = policy.restart(choice.state, upload(step.ended, device))
         quotas -= step.ended
         finished += step.episodes
     return finished

@@ -6,8 +6,8 @@ from collections import deque
 import cv2
 import numpy as np
 
-from pixelplay._games.base import Environment, Step
-from pixelplay._play.evaluation import Decision
+from pixelplay._tensors import Choice
+from pixelplay._types import Environment, Step
 
 _LEAST_WIDTH = 320  # for the text; a narrower picture is enlarged by a whole factor
 _LINE, _MARGIN, _TIMELINE = 18, 6, 14  # in pixels
@@ -31,7 +31,7 @@ class Overlay:
         self._option: int | None = None
         self._lines: list[tuple[str, str]] = []
 
-    def describe(self, decision: Decision, step: Step) -> None:
+    def describe(self, choice: Choice, step: Step) -> None:
         if self._episode_over:
             self._score = 0.0
             self._options.clear()
@@ -39,12 +39,13 @@ class Overlay:
         for episode in step.episodes:
             self._score = episode.score
         self._episode_over = bool(step.ended[0])
-        value = float(decision.values[0])
-        repeat = self._frame_skip if decision.repeats is None else decision.repeats[0]
-        self._option = None if decision.options is None else int(decision.options[0])
+        value = float(choice.values[0])
+        repeat = self._frame_skip if choice.repeats is None else int(choice.repeats[0])
+        options = (choice.details or {}).get("options")
+        self._option = None if options is None else int(options[0])
         self._lines = [
             (f"score {round(self._score, 2):g}", "" if math.isnan(value) else f"value {value:.2f}"),
-            (self._environment.action_name(int(decision.actions[0])), f"repeat {repeat}"),
+            (self._environment.action_name(int(choice.actions[0])), f"repeat {repeat}"),
         ]
         if self._option is not None:
             self._lines.append((f"option {self._option}", ""))

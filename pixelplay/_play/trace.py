@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pixelplay._games.base import Observation, Step
-from pixelplay._play.evaluation import Decision
+from pixelplay._tensors import Choice, Inputs
+from pixelplay._types import Step
 
 
 class Trace:
@@ -16,19 +16,20 @@ class Trace:
         self._columns: dict[str, list[Any]] = defaultdict(list)
         self._episode = 0
 
-    def add(self, observation: Observation, decision: Decision, step: Step) -> None:
+    def add(self, inputs: Inputs, choice: Choice, step: Step) -> None:
+        tensors = {
+            "observations": inputs.frames,
+            "extras": inputs.extras if inputs.extras.numel() else None,
+            "actions": choice.actions,
+            "repeats": choice.repeats,
+            "values": choice.values,
+        } | (choice.details or {})
         row = {
             "episode": self._episode,
-            "observations": observation.stack[0],
-            "actions": decision.actions[0],
-            "repeats": self._frame_skip if decision.repeats is None else decision.repeats[0],
+            "repeats": self._frame_skip,
             "rewards": step.raw_rewards[0],
-            "values": decision.values[0],
         }
-        if decision.options is not None:
-            row["options"] = decision.options[0]
-        if observation.extras.size:
-            row["extras"] = observation.extras[0]
+        row |= {name: t[0].cpu().numpy() for name, t in tensors.items() if t is not None}
         for name, value in row.items():
             self._columns[name].append(value)
         self._episode += int(step.ended[0])

@@ -4,7 +4,6 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import av
 import cv2
 import numpy as np
 from PIL import Image
@@ -22,6 +21,9 @@ def check_video_name(path: Path) -> None:
 
 class Video:
     def __init__(self, path: Path, frames_per_second: float) -> None:
+        import av  # late, so that training does without it
+
+        self._av = av
         self._path, self._suffix = path, path.suffix.lower()
         self._game_rate = Fraction(frames_per_second).limit_denominator(1001)
         self._rate = self._game_rate if self._suffix == ".mp4" else Fraction(_GIF_RATE)
@@ -32,7 +34,7 @@ class Video:
         zoom = -(-_SMALLEST_SIDE[self._suffix] // min(height, width))
         is_mp4 = self._suffix == ".mp4"
         # An absolute path, or FFmpeg would read a name with a colon as a protocol.
-        self._container = av.open(str(self._path.absolute()), "w", format=self._suffix[1:])
+        self._container = self._av.open(str(self._path.absolute()), "w", format=self._suffix[1:])
         self._stream = stream = self._container.add_stream(
             "libx264" if is_mp4 else "gif",
             rate=self._rate,
@@ -54,15 +56,15 @@ class Video:
             self._container.mux(self._stream.encode(frame))
             self._written += 1
 
-    def _encodable(self, picture: np.ndarray) -> av.VideoFrame:
+    def _encodable(self, picture: np.ndarray) -> Any:
         if self._suffix == ".mp4":
-            return av.VideoFrame.from_ndarray(picture, format="rgb24")
+            return self._av.VideoFrame.from_ndarray(picture, format="rgb24")
         indexed = Image.fromarray(picture).quantize(255, Image.Quantize.FASTOCTREE)
         colours = np.reshape(indexed.getpalette() or [], (-1, 3))
         palette = np.full((256, 4), 255, np.uint8)  # alpha, red, green, blue
         palette[: len(colours), 1:] = colours
         pair: Any = np.asarray(indexed), palette
-        return av.VideoFrame.from_ndarray(pair, format="pal8")
+        return self._av.VideoFrame.from_ndarray(pair, format="pal8")
 
     def close(self) -> None:
         if self._container is not None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelplay._games.atari_names import find_rom, title
+from pixelplay._atari_names import find_rom, title
 from pixelplay._report import statistics
 from pixelplay._report.records import TRAINING, Record
 from pixelplay._report.statistics import Interval

@@ -7,7 +7,7 @@ from pathlib import Path
 from pixelplay._report.figures import Drawing
 from pixelplay._report.groups import Study
 from pixelplay._report.tables import Table, shown
-from pixelplay._run.console import plural
+from pixelplay._system.console import plural
 
 INDEX = "index.html"
 _STYLE = """

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pixelplay._errors import UsageError
-from pixelplay._run import folder
+from pixelplay._run import folder, source
 from pixelplay._run.tables import Row, read_rows
 from pixelplay._settings.files import read_mapping
 
@@ -95,6 +95,9 @@ def _read_run(run: Path, name: str) -> Record | None:
     settings = {key: ",".join(v) if isinstance(v, list) else str(v) for key, v in texts.items()}
     if not {"env", "seed"} <= settings.keys():
         raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
+    files, own_script = source.recorded_source(meta), source.own_script(meta)
+    if files:  # so that runs of an edited script are not taken for seeds of the original
+        settings["source"] = "+".join(entry["sha256"][:8] for entry in files.values())
     count = int(settings["num_options"]) if settings.get("num_options", "").isdigit() else 0
     uses = [f"option_{option}_{what}" for option in range(count) for what in ("chosen", "steps")]
     own = ["termination_rate", *uses] if count else []
@@ -112,7 +115,7 @@ def _read_run(run: Path, name: str) -> Record | None:
     actions = _read_table(run, "actions", ["action", "repeat", "count"])
     return Record(
         name=name,
-        script=meta["script"],
+        script=own_script.stem if own_script else meta["script"],
         settings=settings,
         finished=meta["finished"],
         step=int(step),

@@ -16,8 +16,8 @@ from typing import Any
 import filelock
 import torch
 
-from pixelplay._compute import machine, ranks
 from pixelplay._errors import UsageError
+from pixelplay._system import machine, ranks
 from pixelplay._version import __version__
 
 FORMAT = 1

@@ -7,16 +7,20 @@ from typing import Any
 
 import torch
 
-from pixelplay._compute import kernels, ranks
+from pixelplay._compute import kernels
+from pixelplay._compute.acceleration import uses_bfloat16
 from pixelplay._compute.schedules import crossed, learning_rate
-from pixelplay._games.base import Episode
 from pixelplay._play.evaluation import score_summary
-from pixelplay._run.console import Progress, describe_protocol, plural, say
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Logs
 from pixelplay._run.metrics import Metrics
+from pixelplay._run.mirror import Mirror
+from pixelplay._run.progress import Progress
 from pixelplay._run.store import Counts
-from pixelplay._settings.common import TrainingSettings
+from pixelplay._settings.common import TrainingSettings, describe_protocol
+from pixelplay._system import ranks
+from pixelplay._system.console import plural, say
+from pixelplay._types import Episode
 
 _LONG_CPU_RUN = 1_000_000
 
@@ -27,6 +31,8 @@ def introduce(
     details = [str(device)]
     if device.type == "cpu":
         details += [f"threads {torch.get_num_threads()}", kernels.describe()]
+    if uses_bfloat16(settings.precision, device):
+        details += ["bfloat16"]
     if settings.game_processes:
         details += [f"game processes {settings.game_processes}"]
     if ranks.count() > 1:
@@ -50,11 +56,12 @@ class Journal:
         learner: Learner,
         metrics: Metrics,
         counts: Counts,
+        mirror: Mirror | None,
     ) -> None:
         """Opens the logs at a checkpoint's `counts`."""
         step, self._window_episodes, seconds = counts
         self._settings, self._learner, self._metrics = settings, learner, metrics
-        self._logs = Logs(path, learner.columns, step, seconds)
+        self._logs = Logs(path, learner.columns, step, seconds, mirror)
         self._progress = Progress(step, settings.steps)
         self._window_started = time.monotonic()
         self._zero_time, self._window_step = self._window_started - seconds, step
@@ -99,11 +106,15 @@ class Journal:
         self._progress.report(step, speed)
 
     def evaluation(
-        self, step: int, episodes: list[Episode], taken: Mapping[tuple[int, int], int]
+        self,
+        step: int,
+        episodes: list[Episode],
+        taken: Mapping[tuple[int, int], int],
+        more: dict[str, float],
     ) -> float:
         """Record an evaluation, and return its mean score."""
         scores = score_summary(episodes)
-        self._logs.write_evaluation(self._stamp(step) | scores | self._learner.probe(), taken)
+        self._logs.write_evaluation(self._stamp(step) | scores | more, taken)
         say(
             f"evaluation at step {step:,}: mean {scores['mean']:.2f} over "
             f"{plural(len(episodes), 'episode')} (from {scores['min']:g} to {scores['max']:g})"

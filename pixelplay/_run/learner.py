@@ -6,24 +6,32 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
-from pixelplay._compute import ranks
-from pixelplay._games.base import Episode, Observation, Step
-from pixelplay._play.evaluation import Decision, play
+from pixelplay import _released
+from pixelplay._compute.acceleration import plain_copy
+from pixelplay._play.evaluation import play
 from pixelplay._run.logs import Columns
 from pixelplay._run.replay_chunks import SlotLog
 from pixelplay._settings.common import TrainingSettings
+from pixelplay._system import ranks
+from pixelplay._system.devices import own_draws
+from pixelplay._tensors import Choice, Inputs
+from pixelplay._types import Episode, Step
 
 _MOST_EVALUATION_ENVS = 10
 
 
 @dataclass(kw_only=True)
 class Learner:
-    network: Any  # from `models.build`
+    network: nn.Module  # such as one of `models.py`: it has a `spec`, and is a `Policy`
     make_games: Callable[[int, list[int]], Any]  # (count, seed) -> a batch, for evaluation
     # The rest of a checkpoint: NumPy generators, and objects with `state_dict`.
     state: dict[str, Any] = field(default_factory=dict)
-    target: Any = None  # a target network: saved too, and equal to the network at the start
+    target: nn.Module | None = (
+        None  # a target network: saved too, and equal to the network at the start
+    )
     replay: SlotLog | None = None
     columns: Columns = field(default_factory=Columns)
     schedules: Callable[[], dict[str, float]] = dict  # more values for a row of progress.csv
@@ -34,9 +42,9 @@ class Learner:
         if self.target is not None:
             self.target.load_state_dict(self.network.state_dict())
 
-    def calibrate(self, observations: Observation) -> None:
+    def calibrate(self, observations: Inputs) -> None:
         """Fit the encoder's input to these observations or, under torchrun, to rank 0's."""
-        self.network.encoder.calibrate(observations)
+        _released.calibrate(self.network, observations)
         ranks.copy_from_first(self.network.buffers())
         self.copy_to_target()
 
@@ -54,23 +62,36 @@ def evaluation_envs(settings: TrainingSettings) -> int:
 
 
 def evaluate(
-    learner: Learner, settings: TrainingSettings, seed: list[int], stopping: Callable[[], bool]
-) -> tuple[list[Episode], Counter[tuple[int, int]]] | None:
-    """The episodes, and the steps taken with each (action, repeat). None if asked to stop."""
+    learner: Learner,
+    settings: TrainingSettings,
+    seed: list[int],
+    device: torch.device,
+    stopping: Callable[[], bool],
+) -> tuple[list[Episode], Counter[tuple[int, int]], dict[str, float]] | None:
+    """The episodes, the steps taken with each (action, repeat), and the learner's own columns.
+
+    None if asked to stop. The plain network plays, as it will when it is tested or loaded.
+    """
     taken: Counter[tuple[int, int]] = Counter()
 
-    def on_step(_: Observation, decision: Decision, __: Step, active: np.ndarray) -> None:
+    def on_step(_: Inputs, __: Any, choice: Choice, ___: Step, active: np.ndarray) -> None:
         if stopping():
             raise _Stopped
-        repeats = decision.repeats
+        actions, repeats = choice.arrays()
         if repeats is None:
             repeats = np.full(len(active), settings.frame_skip)
-        taken.update(zip(decision.actions[active].tolist(), repeats[active].tolist(), strict=True))
+        taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
 
     count, epsilon = settings.eval_episodes, getattr(settings, "eval_epsilon", 0.0)
+    policy, was_training = plain_copy(learner.network, device), learner.network.training
     try:
-        with learner.make_games(evaluation_envs(settings), seed) as games:
-            rng = np.random.default_rng(seed)
-            return play(learner.network, games, count, rng, epsilon, on_step=on_step), taken
+        with own_draws(seed, device), learner.make_games(evaluation_envs(settings), seed) as games:
+            learner.network.eval()
+            episodes = play(
+                _released.as_policy(policy), games, count, device, epsilon, False, on_step
+            )
+            return episodes, taken, learner.probe()
     except _Stopped:
         return None
+    finally:
+        learner.network.train(was_training)

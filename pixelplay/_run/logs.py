@@ -12,6 +12,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from pixelplay._run.mirror import Mirror
 from pixelplay._run.tables import Row, Table, read_rows
 
 WINDOW_COLUMNS = tuple(
@@ -20,7 +21,7 @@ WINDOW_COLUMNS = tuple(
 
 
 class Columns(NamedTuple):
-    """What a script appends to the columns that every run has."""
+    """What a script appends to the columns that every run has. Others are added as they appear."""
 
     episodes: Sequence[str] = ()
     progress: Sequence[str] = ()
@@ -41,7 +42,8 @@ class _Curves:
             Event(wall_time=started, file_version="brain.Event:2").SerializeToString()
         )
 
-    def write(self, section: str, row: Row) -> None:
+    def write(self, section: str, row: Row) -> tuple[int, dict[str, float]]:
+        """Returns the step and the points that were drawn."""
         numbers = {}
         for name, value in row.items():
             with contextlib.suppress(TypeError, ValueError):
@@ -49,10 +51,14 @@ class _Curves:
                     numbers[name] = float(value)
         step, seconds = int(numbers.pop("step")), numbers.pop("seconds", 0.0)
         event = Event(step=step, wall_time=self._started + seconds)
-        for name, number in numbers.items():
-            group = "episodes" if name in WINDOW_COLUMNS else section
-            event.summary.value.add(tag=f"{group}/{name}", simple_value=number)
+        points = {
+            f"{'episodes' if name in WINDOW_COLUMNS else section}/{name.lower()}": number
+            for name, number in numbers.items()
+        }
+        for tag, number in points.items():
+            event.summary.value.add(tag=tag, simple_value=number)
         self._writer.write(event.SerializeToString())
+        return step, points
 
     def write_histograms(self, rows: list[Row]) -> None:
         """One evaluation's rows of actions.csv."""
@@ -83,7 +89,16 @@ def require_readable(run_dir: Path) -> None:
 class Logs:
     """Opens a run's logs at a checkpoint, dropping whatever was logged after it."""
 
-    def __init__(self, run_dir: Path, columns: Columns, step: int, seconds: float) -> None:
+    def __init__(
+        self,
+        run_dir: Path,
+        columns: Columns,
+        step: int,
+        seconds: float,
+        mirror: Mirror | None = None,
+    ) -> None:
+        self._mirror = mirror
+
         def table(name: str, *names: str) -> Table:
             return Table(run_dir / f"{name}.csv", ["step", "seconds", *names], step)
 
@@ -109,7 +124,12 @@ class Logs:
 
     def write_progress(self, row: Row) -> None:
         self.progress.write(row)
-        self._curves.write("train", row)
+        self._draw("train", row)
+
+    def _draw(self, section: str, row: Row) -> None:
+        points = self._curves.write(section, row)
+        if self._mirror:
+            self._mirror.write(*points)
 
     def write_evaluation(self, row: Row, taken: Mapping[tuple[int, int], int]) -> None:
         """`taken` counts the steps of each (action, repeat)."""
@@ -122,7 +142,7 @@ class Logs:
             self.actions.write(count)
         self._curves.write_histograms(counts)
         self.evaluations.write(row)
-        self._curves.write("evaluation", row)
+        self._draw("evaluation", row)
 
     def close(self) -> None:
         for log in (self.episodes, self.progress, self.evaluations, self.actions, self._curves):

@@ -4,16 +4,16 @@ import operator
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import torch
 
-from pixelplay._errors import RunError
-from pixelplay._games.base import Episode
+from pixelplay._errors import RunError, UsageError
+from pixelplay._types import Episode
 
 # Updates between looks at the loss. Reading a GPU's number waits for all its queued work.
 _READ_EVERY_ON_CPU, _READ_EVERY_ON_GPU = 50, 5000
 # A saturated network can stay finite, but no loss that is still learning comes near this.
 _HOPELESS_LOSS = 1e12
+_RESERVED = ("step", "seconds", "episodes")
 
 
 class DivergedError(RunError):
@@ -31,6 +31,9 @@ class Metrics:
     def add(self, weight: int = 1, /, **values: torch.Tensor | float) -> None:
         """Record one update's scalars. The one named `loss` is watched for divergence."""
         for name, value in values.items():
+            if name in _RESERVED or (isinstance(value, torch.Tensor) and value.numel() != 1):
+                problem = "is a column of every run" if name in _RESERVED else "is not one number"
+                raise UsageError(f"the script logs `{name}`, which {problem}.")
             self._unread_weights[name].append(weight)
             self._unread[name].append(value.detach() if isinstance(value, torch.Tensor) else value)
         on_cpu = getattr(values.get("loss"), "is_cpu", True)
@@ -47,7 +50,7 @@ class Metrics:
         for name, values in unread.items():
             weights = self._unread_weights.pop(name)
             if isinstance(values[0], torch.Tensor):
-                values = torch.stack(values).tolist()
+                values = torch.stack(values).flatten().tolist()
             total, weight = sum(map(operator.mul, values, weights)), sum(weights)
             if name == "loss" and not abs(total) < _HOPELESS_LOSS * weight:
                 raise DivergedError(f"the loss is non-finite or huge ({total / weight:.3g})")
@@ -65,22 +68,4 @@ class Metrics:
         self._sums.clear()
         self._counts.clear()
         self._episodes.clear()
-        return row
-
-
-class EpisodeValues:
-    """The mean and the maximum of max Q over the episode in each of B environments."""
-
-    def __init__(self, count: int) -> None:
-        self._steps, self._sums = np.zeros(count), np.zeros(count)
-        self._maxima = np.full(count, -np.inf)
-
-    def add(self, values: np.ndarray) -> None:
-        self._steps += 1
-        self._sums += values
-        np.maximum(self._maxima, values, out=self._maxima)
-
-    def pop(self, env: int) -> dict[str, float]:
-        row = {"mean_q": self._sums[env] / self._steps[env], "max_q": self._maxima[env]}
-        self._steps[env], self._sums[env], self._maxima[env] = 0, 0, -np.inf
         return row

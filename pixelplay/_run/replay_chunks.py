@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pixelplay._games.base import Observation
 from pixelplay._run.tensor_files import Record, read_tensors, verify, write_tensors
+from pixelplay._types import Observation
 
 _CHUNK_BYTES = 32 * 10**6  # all the extra memory that saving or loading takes, a few times over
 

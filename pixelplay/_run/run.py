@@ -4,40 +4,58 @@ import contextlib
 import shlex
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
-from pixelplay._compute import graphs, ranks
-from pixelplay._compute.devices import choose_device
+from torch import Tensor, nn
+
+from pixelplay._compute import graphs
+from pixelplay._compute.acceleration import accelerate, uses_bfloat16
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, NothingToDo, RunError, UsageError
-from pixelplay._games.base import Episode, Step
+from pixelplay._released import speaks_numpy
 from pixelplay._run import folder
-from pixelplay._run.checkpoints import read_weights
-from pixelplay._run.console import say, warn
 from pixelplay._run.journal import Journal, introduce
 from pixelplay._run.learner import Learner, evaluate
 from pixelplay._run.metrics import DivergedError, Metrics
+from pixelplay._run.mirror import Mirror
+from pixelplay._run.source import Source
 from pixelplay._run.stopping import StopRequests
 from pixelplay._run.store import Counts, Store
-from pixelplay._run.weights import pack_weights, unpack_weights
+from pixelplay._run.warm_start import freeze_encoder, warm_start
+from pixelplay._run.weights import pack_weights
 from pixelplay._settings.common import TrainingSettings
+from pixelplay._system import ranks
+from pixelplay._system.console import say, warn
+from pixelplay._system.devices import choose_device, seed_draws
+from pixelplay._tensors import TensorStep
+from pixelplay._types import Episode
 
-_STREAMS = ("games", "agent", "evaluation", "held-out")
+_FIRST_STREAMS = ("games", "agent", "evaluation")  # numbered, so that a seed keeps its games
+_Network = TypeVar("_Network", bound=nn.Module)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Changing(Protocol):
+    def tensors(self) -> list[Tensor]: ...
 
 
 class Run:
     """A script's loop is `with run.start(learner): while run.keeps_going(): ...`.
 
     In the loop it calls `played` with each step of its games, and gives its losses to `metrics`.
+    To load an agent, the script is run again as far as `start`, so what comes before only builds.
     Under torchrun, `step` and `episodes` count all `ranks`, and move only in `keeps_going`.
     """
 
-    def __init__(self, script: str, settings: TrainingSettings) -> None:
+    def __init__(self, script: str, settings: TrainingSettings, file: Path | None = None) -> None:
+        """`file` is the script's, for the run to record."""
         self.script, self.settings = script, settings
+        self._origin: dict[str, Any] = {"script": script}
+        self._source = Source(file, settings.network)
         self.device = choose_device(settings.device)
         self.ranks = ranks.count()
         self.metrics = Metrics()
@@ -94,24 +112,47 @@ class Run:
         return learning_rate(self.settings, self.step)
 
     def seed(self, stream: str, step: int | None = None) -> list[int]:
-        """Seeds unrelated between streams, ranks and launches, so a resume plays new games."""
+        """Seeds unrelated between streams of any name, ranks and launches."""
         assert self.settings.seed is not None
         at = self._launch_step if step is None else step
-        return [self.settings.seed, 1 + _STREAMS.index(stream) + 100 * ranks.index(), at]
+        if stream in _FIRST_STREAMS:
+            return [self.settings.seed, 1 + _FIRST_STREAMS.index(stream) + 100 * ranks.index(), at]
+        return [self.settings.seed, 99 + 100 * ranks.index(), at, zlib.crc32(stream.encode())]
 
     def on_every_rank(self, condition: bool) -> bool:
         """For a choice, such as whether to update, that all ranks must make alike."""
         return all(ranks.gather(condition))
 
-    def captured(self, function: _Function, optimizer: Optimizer | None = None) -> _Function:
-        """`function`, replayed as a CUDA graph where that can be. It may step `optimizer`.
+    def accelerate(self, network: _Network) -> _Network:
+        """`network`, moved to the device and made faster there. It computes what it did.
 
-        It must take all that varies as arguments (arrays, tensors, floats and tuples of them),
-        and never read a tensor's value.
+        Call this before copying the network. What is saved, evaluated and loaded stays plain.
+        """
+        accelerate(network, self.device, uses_bfloat16(self.settings.precision, self.device))
+        return network
+
+    def captured(
+        self, function: _Function, optimizer: _Changing | None = None, *others: _Changing | None
+    ) -> _Function:
+        """`function`, replayed as a CUDA graph where that can be.
+
+        It must take all that varies as arguments (tensors, numbers, None and tuples of them), and
+        never read a tensor's value. List after it what it changes: an optimiser, a replay, or
+        anything else with `tensors()`.
         """
         if not self._captures:
             return function
-        changes = optimizer.tensors if optimizer else list
+        parts = [part for part in (optimizer, *others) if part is not None]
+        stores = (part for part in parts if not isinstance(part, Optimizer))
+        if any(t.device.type != self.device.type for part in stores for t in part.tensors()):
+            return function  # such as a replay that had to stay on the host
+
+        def changes() -> list[Tensor]:
+            return [
+                *self._learner.network.buffers(),
+                *(t for part in parts for t in part.tensors()),
+            ]
+
         return cast(_Function, graphs.Captured(function, self.device, changes, warn))
 
     @property
@@ -124,16 +165,22 @@ class Run:
         """Open the run folder, restore `learner` if resuming, and save however the block ends."""
         self._learner = learner
         settings, network = self.settings, learner.network
-        if settings.resume and settings.checkpoint:
-            unpack_weights(network, read_weights(Path(settings.resume), settings.checkpoint, warn))
+        if allocate := getattr(learner.replay, "allocate", None):
+            allocate()
+        if not self.resumed and (parent := warm_start(network, settings)):
+            self._origin["parent"] = parent
+        if settings.freeze == "encoder":
+            freeze_encoder(network)
         if settings.dry_run:
             say("The settings are sound. Nothing was started.")
             raise NothingToDo
         if not self.resumed:
             ranks.copy_from_first(network.state_dict().values())
             learner.copy_to_target()
-        if self._captures:
-            network.perceive = self.captured(network.perceive)
+        if not speaks_numpy(network):  # whose script would never turn training back on
+            network.eval()
+        if learner.target is not None:
+            learner.target.eval()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._stop)
             try:
@@ -169,14 +216,20 @@ class Run:
         chosen = ranks.gather(str(self._path))[0]
         path = self._path = self._path or Path(chosen)
         self._store = Store(path, self._learner, settings)
-        counts = self._store.open(stack, self.script, self.device, self.resumed)
+        counts = self._store.open(stack, self._origin, self._source, self.device, self.resumed)
         self.step, self.episodes, _ = self._checked = counts
+        seed_draws(self.seed("draws"), self.device)
         if not ranks.index():
             introduce(self.script, settings, self.device, path, self.step if self.resumed else None)
-            self._journal = Journal(path, settings, self._learner, self.metrics, counts)
+            mirror = Mirror(settings, path, self._store.wandb_id) if settings.wandb else None
+            if mirror:
+                stack.callback(mirror.close)
+            self._journal = Journal(path, settings, self._learner, self.metrics, counts, mirror)
             stack.callback(self._journal.close)
 
-    def played(self, step: Step, columns: Callable[[int], dict[str, float]] | None = None) -> None:
+    def played(
+        self, step: TensorStep, columns: Callable[[int], dict[str, float]] | None = None
+    ) -> None:
         """Count a step of every environment. `columns(env)` adds to a finished episode's row."""
         finished = [(each, columns(each.env) if columns else {}) for each in step.episodes]
         if self.ranks > 1:
@@ -234,7 +287,9 @@ class Run:
         if journal and not self._stop.requested and journal.evaluated_step != self.step:
             weights = self._weights()  # first: a diverged network is not worth waiting for
             began, seed = time.monotonic(), self.seed("evaluation", self.step)
-            outcome = evaluate(self._learner, self.settings, seed, lambda: self._stop.requested)
+            outcome = evaluate(
+                self._learner, self.settings, seed, self.device, lambda: self._stop.requested
+            )
             journal.leave_out(time.monotonic() - began)
             score = journal.evaluation(self.step, *outcome) if outcome else None
         self._save()  # so that the best weights are never from a stretch that a resume drops

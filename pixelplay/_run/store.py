@@ -1,6 +1,7 @@
 """A run's folder as a learner sees it: opened once, restored from, and saved to."""
 
 import contextlib
+import secrets
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,16 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pixelplay._compute import ranks
 from pixelplay._errors import UsageError
 from pixelplay._run import folder, logs
 from pixelplay._run.checkpoints import Checkpoints
-from pixelplay._run.console import warn
 from pixelplay._run.learner import Learner
-from pixelplay._run.weights import unpack_weights
+from pixelplay._run.source import Source, differences, recorded_source
+from pixelplay._run.weights import OtherNetworkError, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import as_yaml, read_settings
+from pixelplay._settings.layers import as_given
+from pixelplay._system import ranks
+from pixelplay._system.console import warn
 
 _SHARED_FOLDER_SECONDS = 70  # NFS may take a minute to show another machine's new file
 
@@ -38,9 +41,17 @@ class Store:
         self._meta: dict[str, Any] = {}
 
     def open(
-        self, stack: contextlib.ExitStack, script: str, device: torch.device, resumed: bool
+        self,
+        stack: contextlib.ExitStack,
+        origin: dict[str, Any],
+        source: Source,
+        device: torch.device,
+        resumed: bool,
     ) -> Counts:
-        """Lock the folder until `stack` closes, and restore the learner if the run is `resumed`."""
+        """Lock the folder until `stack` closes, and restore the learner if the run is `resumed`.
+
+        `origin` begins a new run's meta.json.
+        """
         if ranks.index():
             return self._follow(resumed)
         self.path.mkdir(parents=True, exist_ok=True)
@@ -52,15 +63,27 @@ class Store:
             changed = self._changed_settings()
             counts = self._restore(self.checkpoints, reseeded="seed" in changed)
             self._warn_of(changed)
+            before = recorded_source(self._meta)
+            for sentence in differences(before, source.record(), self.path):
+                warn(sentence)
+                changed["source"] = {"from": before, "to": source.record()}
             self._meta["resumes"].append({"step": counts.step, "changed": changed, **launch})
         else:
             # Again, now that no other job can be starting here.
             folder.require_vacant(self.path, self._settings.log_file)
-            self._meta = {"format": folder.FORMAT, "script": script, **launch, "resumes": []}
+            self._meta = {"format": folder.FORMAT, **origin, **launch, "resumes": []}
+        self._meta["source"] = source.record()
+        if self._settings.wandb:
+            self._meta.setdefault("wandb_id", secrets.token_hex(8))
         self.write_meta(counts, finished=False)
         folder.write_atomically(self.path / folder.CONFIG, as_yaml(self._settings).encode())
+        source.keep(self.path)
         ranks.gather([counts.step, "seed" in changed])
         return counts
+
+    @property
+    def wandb_id(self) -> str:
+        return str(self._meta["wandb_id"])
 
     def _follow(self, resumed: bool) -> Counts:
         step, reseeded = ranks.gather(None)[0]  # which waits for rank 0 to open the folder
@@ -88,7 +111,7 @@ class Store:
 
     def _changed_settings(self) -> dict[str, Any]:
         kind = type(self._settings)
-        before = recorded(kind(**read_settings(self.path / folder.CONFIG, kind)))
+        before = recorded(as_given(kind, read_settings(self.path / folder.CONFIG, kind)))
         return {
             name: {"from": before[name], "to": value}
             for name, value in recorded(self._settings).items()
@@ -109,7 +132,13 @@ class Store:
                 raise UsageError(f"{self.path} has lost its checkpoints, so it cannot resume.")
             return Counts()
         weights, state = saved
-        unpack_weights(self._learner.network, weights)
+        try:
+            unpack_weights(self._learner.network, weights)
+        except OtherNetworkError as error:
+            raise UsageError(
+                f"{error} Resume with the code in {self.path / 'source'}, or start a new run with "
+                "--init-from."
+            ) from None
         self._learner.copy_to_target()  # for a run that had none until now
         self._load_parts(state, reseeded)
         self.saved_step = weights["step"]

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from pixelplay._errors import UsageError
 from pixelplay._run.folder import write_atomically
 
@@ -56,6 +58,7 @@ def _column_names(header: list[str], path: Path) -> list[str]:
 
 
 def _as_text(value: Any) -> Any:
+    value = value.item() if isinstance(value, Tensor) else value
     return f"{value:.10g}" if isinstance(value, float) else value
 
 
@@ -66,16 +69,23 @@ class Table:
         self.path = path
         rows = [row for row in read_rows(path) if int(row["step"]) <= step]
         self.last_step = int(rows[-1]["step"]) if rows else None
-        columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
+        self._rewrite([name.lower() for name in columns], rows)
+
+    def _rewrite(self, columns: Sequence[str], rows: list[Row]) -> None:
+        self._columns = dict.fromkeys([*columns, *(name for row in rows for name in row)])
         text = io.StringIO()
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer = csv.DictWriter(text, list(self._columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-        write_atomically(path, text.getvalue().encode())
-        self._file = path.open("a", encoding="utf-8", newline="", buffering=1)
-        self._writer = csv.DictWriter(self._file, columns, lineterminator="\n")
+        write_atomically(self.path, text.getvalue().encode())
+        self._file = self.path.open("a", encoding="utf-8", newline="", buffering=1)
+        self._writer = csv.DictWriter(self._file, list(self._columns), lineterminator="\n")
 
     def write(self, row: Row) -> None:
+        row = {name.lower(): value for name, value in row.items()}  # as they are read back
+        if row.keys() - self._columns.keys():
+            self.close()
+            self._rewrite([*self._columns, *row], read_rows(self.path))
         self._writer.writerow({name: _as_text(value) for name, value in row.items()})
         self.last_step = row["step"]
 

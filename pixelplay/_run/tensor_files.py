@@ -35,8 +35,11 @@ def write_tensors(path: Path, state: dict[str, Any]) -> Record:
 def _lift_tensors(state: dict[str, Any], prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for key, value in state.items():
-        if isinstance(value, np.ndarray | torch.Tensor):
-            tensors[prefix + key] = torch.as_tensor(value).detach().cpu().contiguous()
+        if isinstance(value, np.ndarray):
+            tensors[prefix + key] = torch.as_tensor(value).contiguous()
+        elif isinstance(value, torch.Tensor):  # a copy, because tied weights would be refused
+            layout = torch.contiguous_format
+            tensors[prefix + key] = value.detach().to("cpu", copy=True, memory_format=layout)
         elif isinstance(value, dict):
             values[key] = _lift_tensors(value, f"{prefix}{key}/", tensors)
         else:

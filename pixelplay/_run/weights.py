@@ -1,32 +1,94 @@
-"""A network as a checkpoint holds it: its tensors, and what is needed to build it again."""
+"""A network as a checkpoint holds it: its tensors, its game's shapes, and some of its outputs.
+
+Tensors of the right names and shapes also fit a network that computes something else, such as one
+with other activations. The outputs show that up.
+"""
 
 import dataclasses
 from typing import Any
 
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
+from pixelplay._released import as_policy, speaks_numpy
 from pixelplay._settings.fields import plain
+from pixelplay._system.devices import own_draws
+
+_CPU = torch.device("cpu")
+_TOLERANCE = 1e-3  # of an output's norm; processors differ by about 1e-6
+
+
+class OtherNetworkError(UsageError):
+    """The saved weights are of the right game, but of another network."""
 
 
 def pack_weights(network: Any, step: int) -> dict[str, Any]:
-    return {
+    packed = {
         "step": step,
-        "architecture": dataclasses.asdict(network.architecture),
         "spec": dataclasses.asdict(network.spec),
         "network": dict(network.state_dict()),
+        "outputs": _test_outputs(network),
     }
+    if speaks_numpy(network):
+        packed["architecture"] = dataclasses.asdict(network.architecture)
+        packed["class"] = type(network).__name__
+    return packed
 
 
 def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
     """Load saved weights, or say how they differ from this network and game."""
-    for section in ("spec", "architecture"):
+    for section in ("spec", "architecture") if speaks_numpy(network) else ("spec",):
         current = getattr(network, section)
         for field in dataclasses.fields(current):
             name, now = field.name, plain(getattr(current, field.name))
-            saved = weights[section].get(name, now)
+            saved = weights.get(section, {}).get(name, now)
             if field.compare and now != saved:
                 raise UsageError(
                     f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
                     f"and this game and these flags give {now}. "
                     "Use the game and the settings that it was trained with."
                 )
+    ours, theirs = (shapes_of(each) for each in (network.state_dict(), weights["network"]))
+    for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
+        raise OtherNetworkError(
+            f"the saved network does not fit: its {name} is {theirs.get(name, 'missing')}, and "
+            f"this code's is {ours.get(name, 'missing')}."
+        )
     network.load_state_dict(weights["network"])
+    if "outputs" in weights and not _alike(_test_outputs(network), weights["outputs"]):
+        raise OtherNetworkError(
+            "the network that this code builds does not give the outputs that were saved with the "
+            "checkpoint, so it is not the one that was trained."
+        )
+
+
+def shapes_of(tensors: dict[str, Any]) -> dict[str, list[int]]:
+    return {name: list(getattr(tensor, "shape", ())) for name, tensor in tensors.items()}
+
+
+@torch.no_grad()
+def _test_outputs(network: Any) -> dict[str, Tensor]:
+    """For two made-up inputs. Checkpoints rely on these never changing, so none is drawn."""
+    spec = network.spec
+
+    def pattern(*shape: int) -> Tensor:
+        places = torch.arange(torch.Size(shape).numel())
+        return ((places * places + 7 * places) % 251).view(shape)
+
+    frames, extras = pattern(2, *spec.stack_shape), pattern(2, spec.num_extras) / 251
+    frames = frames.to(torch.uint8) if spec.pixels else frames / 125 - 1
+    with own_draws(0, _CPU):
+        outputs = as_policy(plain_copy(network, _CPU))(frames, extras)
+    tensors = (leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, Tensor))
+    return {str(index): tensor.float() for index, tensor in enumerate(tensors)}
+
+
+def _alike(found: dict[str, Tensor], saved: dict[str, Tensor]) -> bool:
+    def close(ours: Tensor, theirs: Tensor) -> bool:
+        ours, theirs = ours.nan_to_num(0, 0, 0), theirs.nan_to_num(0, 0, 0)
+        return bool((ours - theirs).norm() <= _TOLERANCE * theirs.norm() + 1e-6)
+
+    return shapes_of(found) == shapes_of(saved) and all(close(found[k], saved[k]) for k in saved)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixelplay._errors import UsageError
-from pixelplay._run.console import warn
 from pixelplay._settings.fields import Declared, Resolution, parse_number, parse_switch
+from pixelplay._system.console import warn
 
 Values = dict[str, Any]
 _ATARI_SKIP, _SIDE = 4, 84

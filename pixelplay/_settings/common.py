@@ -1,20 +1,21 @@
-"""The settings that scripts share. The first line of each docstring heads a group in --help."""
+"""The settings that every script has. The first line of a docstring heads a group in --help."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 
-from pixelplay._compute import ranks
-from pixelplay._compute.machine import allowed_cores
+from pixelplay import scripts
 from pixelplay._errors import UsageError
-from pixelplay._settings.fields import Resolution, setting
-
-PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
-FAMILIES = (*PIXEL_FAMILIES, "vectors")
+from pixelplay._settings.fields import PIXEL_FAMILIES, Resolution, setting
+from pixelplay._settings.layers import Layered
+from pixelplay._system import ranks
+from pixelplay._system.machine import allowed_cores
+from pixelplay._types import GameInfo
 
 _RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
 _FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
+_OUR_ENCODER = ("one of the suite's own encoders", lambda settings: ".py:" not in settings.network)
 _FIXED_REPEAT = (
     "a fixed repeat, and this agent picks its own",
     lambda settings: not learns_repeats(settings),
@@ -29,11 +30,12 @@ def learns_repeats(settings: object) -> bool:
 
 
 @dataclass(kw_only=True)
-class GameSettings:
+class GameSettings(metaclass=Layered):
     """The game."""
 
     env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
-                       "Gymnasium id, or path/to/file.py:factory", fixed=True, metavar="GAME")
+                       "Gymnasium id, or path/to/file.py:factory", fixed=True, code=True,
+                       metavar="GAME")
     frame_skip: int = setting(1, "frames that an action is held for, unless the agent picks "
                               "its own repeats", at_least=1, needs=_FIXED_REPEAT,
                               shown_default="4 for Atari and most of Doom, else 1")
@@ -72,22 +74,37 @@ class GameSettings:
     last_actions: int = setting(0, "give the network this many of its last actions", at_least=0,
                                 at_most=64, fixed=True)
 
+    presets: ClassVar[str | None] = None  # the script whose presets these settings take
+
+    @staticmethod
+    def describe_game(name: str) -> GameInfo:
+        """A game's family and its defaults. A script may have defaults of its own for some."""
+        return scripts.envs.describe(name)
+
 
 @dataclass(kw_only=True)
 class NetworkSettings:
     """The network."""
 
-    network: str = setting("nature", "the encoder; vectors take mlp", fixed=True,
-                           choices=("nature", "nips", "small", "kung-fu", "residual", "mlp"))
+    network: str = setting("nature", "the encoder: its name, or FILE.py:NAME", fixed=True,
+                           code=True)
     hidden_size: int | None = setting(None, "width of the dense layers", at_least=1,
-                                      at_most=16_384, fixed=True,
+                                      at_most=16_384, fixed=True, needs=_OUR_ENCODER,
                                       shown_default="the encoder's own")
     layer_norm: str = setting("off", "which layers get a LayerNorm before their ReLU",
-                              choices=("off", "dense", "all"), fixed=True)
+                              choices=("off", "dense", "all"), fixed=True, needs=_OUR_ENCODER)
     center_input: bool = setting(False, "subtract the mean screen of early play and scale by "
                                  "its spread, in place of dividing by 255", fixed=True)
     init: str = setting("torch", "the encoder's first weights: PyTorch's, or He's, which are 2.4 "
-                        "times as large and have no bias", choices=("torch", "he"), fixed=True)
+                        "times as large and have no bias", choices=("torch", "he"), fixed=True,
+                        needs=_OUR_ENCODER)
+    init_from: str | None = setting(None, "start from those of this run's weights that fit",
+                                    fixed=True, metavar="RUN")
+    init_checkpoint: str = setting("latest", "which of that run's checkpoints", fixed=True,
+                                   metavar="latest|best|STEP",
+                                   needs=("--init-from", lambda settings: settings.init_from))
+    freeze: str = setting("none", "the part of the network that does not learn",
+                          choices=("none", "encoder"))
 
 
 @dataclass(kw_only=True)
@@ -95,7 +112,7 @@ class OptimizerSettings:
     """The optimiser."""
 
     optimizer: str = setting("rmsprop", "the update rule",
-                             choices=("adam", "radam", "rmsprop", "adagrad", "sgd"),
+                             choices=("adam", "adamw", "radam", "rmsprop", "adagrad", "sgd"),
                              resets="optimizer_eps")
     lr: float = setting(2.5e-4, "learning rate", above=0)
     lr_end_fraction: float = setting(1.0, "the learning rate falls linearly to this share of --lr",
@@ -104,14 +121,16 @@ class OptimizerSettings:
                                    needs=_FALLING_LR)
     optimizer_eps: float | None = setting(
         None, "keeps the divisor above zero; under the root for rmsprop and adagrad", above=0,
-        shown_default="the classic value for the optimiser; see --print-config")
+        shown_default="the classic value for the optimiser; see --print-config",
+        needs=("an --optimizer other than sgd", lambda settings: settings.optimizer != "sgd"))
     rmsprop_decay: float = setting(0.99, "decay of RMSProp's averages", at_least=0, below=1,
                                    needs=_RMSPROP)
     rmsprop_centered: bool = setting(False, "divide by the gradient's spread, not its size",
                                      needs=_RMSPROP)
     rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0,
                                      needs=_RMSPROP)
-    weight_decay: float = setting(0.0, "L2 penalty, added to the gradient", at_least=0)
+    weight_decay: float = setting(0.0, "L2 penalty, added to the gradient; adamw shrinks the "
+                                  "weights directly", at_least=0)
     clip: float = setting(0.0, "limit on the gradient; 0 is none", at_least=0)
     clip_type: str = setting("global", "what the limit applies to: the norm of the whole gradient, "
                              "of each tensor or of each unit's weights, or each element",
@@ -119,7 +138,7 @@ class OptimizerSettings:
                              needs=("--clip", lambda settings: settings.clip))
 
     classic_eps: ClassVar[dict[str, float]] = {
-        "adam": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01}
+        "adam": 1e-8, "adamw": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01}
 
     def __post_init__(self) -> None:
         # The optimisers' values are orders of magnitude apart, so one default cannot serve all.
@@ -143,11 +162,13 @@ class RunSettings:
                                   at_most=1024, launch=True,
                                   shown_default="the cores allowed, at most 8")
     game_processes: int | None = setting(
-        None, "helper processes that play each worker's environments while it computes",
+        None, "cores that play each worker's environments while it computes",
         at_least=0, at_most=1024, launch=True,
-        shown_default="the spare cores on a GPU; 1 for DQN's small network on Atari; else 0")
+        shown_default="the spare cores on a GPU; on a CPU, 1 where that helps")
     cuda_graphs: bool = setting(True, "with one worker on a GPU, replay acting and updating as "
                                 "CUDA graphs")
+    precision: str = setting("auto", "of the encoder's arithmetic in training; auto is bfloat16 on "
+                             "a GPU that has it", choices=("auto", "float32", "bfloat16"))
     num_envs: int = setting(1, "environments played at once, per worker", at_least=1,
                             at_most=4096, fixed=True)
     gamma: float = setting(0.99, "discount per step", at_least=0, at_most=1)
@@ -171,17 +192,22 @@ class LogSettings:
 
     log_every: int = setting(10_000, "steps between rows of progress.csv", at_least=1,
                              replaces="log_every_episodes")
-    log_every_episodes: int | None = setting(None, "count that in episodes instead", at_least=1)
+    log_every_episodes: int | None = setting(None, "episodes between rows, in place of steps",
+                                             at_least=1)
     log_file: str | None = setting(None, "also append what the run prints to this file",
                                    launch=True, metavar="FILE")
+    wandb: str | None = setting(None, "mirror the settings and the logs to this Weights & Biases "
+                                "project", launch=True, metavar="PROJECT")
     save_every: int = setting(250_000, "steps between checkpoints; 0 saves only on stopping",
                               at_least=0, replaces="save_every_episodes")
-    save_every_episodes: int | None = setting(None, "count that in episodes instead", at_least=1)
+    save_every_episodes: int | None = setting(None, "episodes between them, in place of steps",
+                                              at_least=1)
     keep_every: int = setting(0, "steps between weights that are kept for good; 0 is never",
                               at_least=0)
     eval_every: int = setting(250_000, "steps between evaluations, with one more at the end; "
                               "0 is never", at_least=0)
-    eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1)
+    eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1,
+                                 needs=("--eval-every", lambda settings: settings.eval_every))
 
 
 @dataclass(kw_only=True)
@@ -192,47 +218,6 @@ class TrainingSettings(LogSettings, OptimizerSettings, NetworkSettings, GameSett
     def on_cpu(self) -> bool:
         device = self.device.lower()
         return device == "cpu" or (device == "auto" and not torch.cuda.is_available())
-
-
-@dataclass(kw_only=True)
-class QLearningSettings(TrainingSettings):
-    """Q-learning."""
-
-    epsilon_start: float = setting(1.0, "chance of a random action, at first", at_least=0,
-                                   at_most=1)
-    epsilon_end: float = setting(0.1, "and in the end", at_least=0, at_most=1)
-    epsilon_steps: int = setting(1_000_000, "steps from one to the other", at_least=0,
-                                 replaces="epsilon_episodes")
-    epsilon_episodes: int | None = setting(None, "count that in episodes instead", at_least=1)
-    epsilon_schedule: str = setting("linear", "the shape of the fall",
-                                    choices=("linear", "exponential"))
-    eval_epsilon: float = setting(0.05, "chance of a random action in evaluation", at_least=0,
-                                  at_most=1)
-    target_every: int = setting(10_000, "steps between copies to the target network", at_least=0,
-                                replaces="target_every_episodes")
-    target_every_episodes: int | None = setting(None, "count that in episodes instead",
-                                                at_least=1)
-    batch_size: int = setting(32, "transitions in an update", at_least=1, at_most=65_536)
-    loss: str = setting("huber", "the penalty on a TD error e: Huber with threshold 1, e^2, "
-                        "e^2 / 2, or e^2 / actions",
-                        choices=("huber", "squared", "half-squared", "squared-per-action"))
-    loss_reduction: str = setting("sum", "how the penalties of a batch combine",
-                                  choices=("sum", "mean"))
-    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
-
-
-@dataclass(kw_only=True)
-class RepeatSettings:
-    """Learned action repeats."""
-
-    repeats: tuple[int, ...] = setting(
-        (), "the agent also picks how many frames to hold its action, from this list, in place "
-        "of --frame-skip; a single N means 1 to N", at_least=1, at_most=1000, fixed=True)
-    discount_by_repeat: bool = setting(False, "discount by gamma ** repeat, not once a step")
-
-    @property
-    def learns_repeats(self) -> bool:
-        return bool(self.repeats)
 
 
 @dataclass(kw_only=True)
@@ -250,7 +235,8 @@ class WorkerSettings(TrainingSettings):
                            at_most=10_000)
     return_lambda: float = setting(1.0, "lambda of the returns; 1 is the n-step return",
                                    at_least=0, at_most=1)
-    shared_statistics: bool = setting(True, "workers share the optimiser's averages")
+    shared_statistics: bool = setting(True, "workers share the optimiser's averages",
+                                      needs=("several --workers", lambda s: s.workers > 1))
     num_envs: int = setting(None, "environments played at once, per worker", at_least=1,
                             at_most=4096, fixed=True, shown_default="16 over all the workers")
 
@@ -277,31 +263,22 @@ class WorkerSettings(TrainingSettings):
         return self.parallel == "processes"
 
 
-@dataclass(kw_only=True)
-class ActorCriticSettings(WorkerSettings):
-    """Actor-critic."""
-
-    critic_coef: float = setting(1.0, "weight of the value loss, (G - V)^2 / 2", at_least=0)
-    entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
-    center_policy_gradient: bool = setting(False, "the policy's weights learn only from how a "
-                                           "state differs from the rest of its batch")
-
-    lr: float = 7e-4
-    lr_end_fraction: float = 0.0
-    clip: float = 40.0
-    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.center_policy_gradient and self.rollout * self.num_envs == 1:
-            raise UsageError("--center-policy-gradient compares the steps of a batch, and this one "
-                             "has a single step. Raise --rollout or --num-envs, or turn it off.")
+# fmt: on
 
 
-@dataclass(kw_only=True)
-class MemorySettings:
-    """Memory."""
-
-    lstm: bool = setting(False, "put an LSTM after the encoder", fixed=True)
-    lstm_size: int = setting(256, "its width", at_least=1, at_most=16_384, fixed=True,
-                             needs=("--lstm", lambda settings: settings.lstm))
+def describe_protocol(game: GameSettings) -> str:
+    screen = f"{game.resolution} {'colour' if game.color else 'grey'}"
+    parts = [
+        "learned repeats" if learns_repeats(game) else f"skip {game.frame_skip}",
+        f"stack {game.frame_stack}",
+        screen if game.resolution else "vectors",
+        game.crop and f"crop {','.join(map(str, game.crop))}",
+        f"sticky {game.sticky:g}" if game.sticky else "not sticky",
+        game.noop_max and f"up to {game.noop_max} no-ops",
+        game.fire_reset and "FIRE to start",
+        game.life_loss_terminal and "a lost life ends the return",
+        game.reward_scale != 1 and f"reward x {game.reward_scale:g}",
+        game.reward_clip and "clipped rewards",
+        f"cap {game.max_episode_frames:,} frames",
+    ]
+    return ", ".join(str(part) for part in parts if part)

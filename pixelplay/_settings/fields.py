@@ -13,6 +13,10 @@ from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 from pixelplay._errors import UsageError, suggestion
+from pixelplay._system.user_code import split_reference
+
+PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
+FAMILIES = (*PIXEL_FAMILIES, "vectors")
 
 _MULTIPLIERS = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
 _TRUE = ("true", "yes", "on", "1")
@@ -39,6 +43,7 @@ class Rules:
     fixed: bool = False
     launch: bool = False
     horizon: bool = False
+    code: bool = False
     families: Sequence[str] = ()
     replaces: str | None = None
     resets: str | None = None
@@ -54,6 +59,7 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     fixed: cannot change on resume.
     launch: belongs to one launch, and is not recorded in config.yaml.
     horizon: when unset, becomes `steps` at the first start and then stays.
+    code: may be FILE.py:NAME, which a run folder alone cannot have run.
     families: the game families it applies to; the others only take its default.
     replaces: another setting, which giving this one unsets.
     resets: another setting, which changing this one unsets.
@@ -109,12 +115,15 @@ class Declared:
 
     def _choose(self, text: str) -> str:
         choices = self.rules.choices
+        if self.rules.code and (reference := split_reference(text, self.flag)):
+            return f"{reference[0]}:{reference[1]}"
         if not choices:
             return text
         choice = text.strip().lower().replace("_", "-")
         if choice not in choices:
             hint = suggestion(choice, choices)
-            raise ValueError(f"must be one of {', '.join(choices)}, not {text!r}.{hint}")
+            listed = ", ".join([*choices, "FILE.py:NAME"] if self.rules.code else choices)
+            raise ValueError(f"must be one of {listed}, not {text!r}.{hint}")
         return choice
 
     def _check_range(self, number: float) -> float:

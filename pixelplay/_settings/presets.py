@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._settings.common import FAMILIES, PIXEL_FAMILIES
-from pixelplay._settings.fields import declared
+from pixelplay._settings.fields import FAMILIES, PIXEL_FAMILIES, declared
 from pixelplay._settings.files import parse_mapping, read_mapping
+from pixelplay._system.console import warn
 
 TRAINING_SCRIPTS = ("train_dqn", "train_async_dqn", "train_a3c", "train_option_critic")
 _FOLDER = Path(__file__).parent.parent / "_presets"
+
+
+def presets_of(script: str, settings_class: type) -> str:
+    """A copy of a script keeps its origin's presets, whatever it calls itself."""
+    return getattr(settings_class, "presets", None) or script
 
 
 def preset_names(script: str) -> list[str]:
@@ -42,6 +47,9 @@ def read_preset(script: str, name: str, settings_class: type, family: str) -> di
         texts |= sections["pixels"]
     texts |= sections[family]
     known = declared(settings_class)
+    if lacking := sorted(texts.keys() - known.keys()):  # a copied script may have dropped some
+        warn(f"preset {name} also sets {', '.join(lacking)}, which this script does not have.")
+    texts = {key: text for key, text in texts.items() if key in known}
     return inherited | {
         key: value
         for key, value in parse_mapping(texts, settings_class, path).items()

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from pixelplay._atari_names import find_rom
 from pixelplay._errors import NothingToDo, UsageError
-from pixelplay._games.atari_names import find_rom
 from pixelplay._settings import aliases
 from pixelplay._settings.fields import declared, plain
 from pixelplay._settings.flags import Parser
-from pixelplay._settings.presets import preset_names
+from pixelplay._settings.presets import preset_names, presets_of
 
 
 def given_flags(
@@ -19,7 +19,9 @@ def given_flags(
     known = declared(settings_class)
     words, aliased, parts = aliases.extract(sys.argv[1:] if argv is None else argv, known)
     parser = _parser(script, settings_class, description)
-    if script == "train_dqn" and (game := _pop_bare_game(words, parser)):
+    if presets_of(script, settings_class) == "train_dqn" and (
+        game := _pop_bare_game(words, parser)
+    ):
         aliased["env"] = game
     flags = parser.given(words)
     aliased = aliases.combine(parts, aliased, flags, known)
@@ -45,8 +47,9 @@ def _pop_bare_game(words: list[str], parser: Parser) -> str | None:
 
 
 def _parser(script: str, settings_class: type, description: str) -> Parser:
-    presets = ", ".join(preset_names(script))
-    parser = Parser(script, settings_class, f"{description.splitlines()[0]} Presets: {presets}.")
+    presets = ", ".join(preset_names(presets_of(script, settings_class))) or "none"
+    summary = description.partition("\n")[0]
+    parser = Parser(script, settings_class, f"{summary} Presets: {presets}.")
     parser.aliases = aliases.usable(declared(settings_class))
     parser.add_argument(
         "--help-aliases",

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import torch
 
-from pixelplay._compute.machine import allowed_cores
 from pixelplay._errors import Interrupted, UsageError
 from pixelplay._run import folder
 from pixelplay._run.stopping import StopRequests
 from pixelplay._sweep.plan import Job, holding
 from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, STOPPED, WAITING, Status
+from pixelplay._system.machine import allowed_cores
 
 _POLL_SECONDS = 0.5
 _RUNS_ON_A_GPU = 4  # by default; these networks are far too small to fill one
@@ -68,7 +68,9 @@ def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
-            env=os.environ | ({"CUDA_VISIBLE_DEVICES": slot.gpu} if slot.gpu else {}),
+            env=os.environ
+            | job.environment
+            | ({"CUDA_VISIBLE_DEVICES": slot.gpu} if slot.gpu else {}),
             preexec_fn=confine if libc else None,
         )
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import itertools
+import os
 import re
 import shlex
 import sys
@@ -17,11 +18,11 @@ import filelock
 import yaml
 
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._run import folder
-from pixelplay._run.console import warn
+from pixelplay._run import folder, source
 from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import declared, plain
 from pixelplay._settings.files import read_settings
+from pixelplay._system.console import warn
 
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 80
@@ -67,7 +68,19 @@ class Job:
 
     @property
     def shown_command(self) -> str:
-        return shlex.join(["python", self.script.name, *self.arguments])
+        script = self.script.name if source.is_ours(self.script) else str(self.script)
+        return shlex.join(["python", script, *self.arguments])
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What a script outside the checkout needs, to import what the sweep did."""
+        if source.is_ours(self.script):
+            return {}
+        return {
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [os.getenv("PYTHONPATH"), str(source.SUITE)])
+            )
+        }
 
     def is_finished(self) -> bool:
         try:
@@ -212,6 +225,12 @@ def _horizons(settings_class: type) -> list[str]:
 
 
 def _require_same_run(job: Job, config: dict[str, Any], settings_class: type) -> None:
+    trained_by = source.recorded_source(folder.read_meta(job.run_dir))
+    now = source.Source(job.script, config["network"]).record()
+    if source.is_ours(job.script) and not source.own_script(folder.read_meta(job.run_dir)):
+        del now["script"]  # an upgrade of the suite does not end a sweep
+    for sentence in source.differences(trained_by, now, job.run_dir):
+        raise UsageError(f"{sentence} Choose another --out for other code.")
     before = read_settings(job.run_dir / folder.CONFIG, settings_class)
     # A longer run may need a longer schedule: its learning rate may have reached zero.
     lengthened = job.steps > before.get("steps", job.steps)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from pixelplay._errors import RunError, UsageError
 from pixelplay._run import folder
-from pixelplay._run.console import plural, say
 from pixelplay._sweep.plan import Job, holding
 from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, WAITING, Status
+from pixelplay._system.console import plural, say
 
 _POLL_SECONDS = 1, 30  # at first and at most, to spare the cluster's controller
 _WARNING_SECONDS = 120  # before the time limit, to save in
@@ -75,7 +75,13 @@ def _submit(jobs: list[Job], out: Path, request: Request) -> list[str]:
     plan = place / f"plan-{secrets.token_hex(4)}.json"
     for job in jobs:
         job.log.parent.mkdir(parents=True, exist_ok=True)
-    folder.write_json(plan, [{"command": job.command, "log": str(job.log)} for job in jobs])
+    folder.write_json(
+        plan,
+        [
+            {"command": job.command, "environment": job.environment, "log": str(job.log)}
+            for job in jobs
+        ],
+    )
     # With our task in the place of its Python, submitit's pickles are written but never read.
     task = shlex.join([sys.executable, "-P", str(_TASK), str(plan)])
     executor = submitit.SlurmExecutor(place, python=task)

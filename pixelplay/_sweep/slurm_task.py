@@ -26,6 +26,7 @@ def main(plan: Path) -> int:
     with Path(task["log"]).open("ab") as log:
         run = subprocess.Popen(
             task["command"],
+            env=os.environ | task.get("environment", {}),
             stdout=log,
             stderr=subprocess.STDOUT,
             # Slurm may signal every process of the job, and this signal would kill the run unsaved.

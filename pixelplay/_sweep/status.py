@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pixelplay._errors import RunError
-from pixelplay._run.console import say
 from pixelplay._sweep.plan import Job
+from pixelplay._system.console import say
 
 WAITING, RUNNING, FINISHED, STOPPED, FAILED = "waiting", "running", "finished", "stopped", "failed"
 _COLOURS = {RUNNING: "cyan", FAILED: "red", STOPPED: "yellow", WAITING: "dim", FINISHED: "green"}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pixelplay._games.base import Episode
+from pixelplay._types import Episode
 
 STEPS, EPISODES, UPDATES = range(3)
 

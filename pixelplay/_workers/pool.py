@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from pixelplay._compute import processes, ranks
-from pixelplay._compute.devices import MOST_USEFUL_THREADS
-from pixelplay._compute.machine import allowed_cores
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._errors import Interrupted, RunError, UsageError
-from pixelplay._games.base import Observation
-from pixelplay._run.console import warn
 from pixelplay._run.learner import Learner
 from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
+from pixelplay._system import processes, ranks
+from pixelplay._system.console import warn
+from pixelplay._system.devices import MOST_USEFUL_THREADS
+from pixelplay._system.machine import allowed_cores
+from pixelplay._tensors import Inputs, TensorStep
 from pixelplay._workers import pooled_worker
 from pixelplay._workers.board import Board, Parked, Report
 from pixelplay._workers.pooled_worker import Place
@@ -54,10 +54,11 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
     learner.columns = learner.columns._replace(progress=(*learner.columns.progress, "staleness"))
 
     with run.start(learner):
-        if network.encoder.needs_calibration:
+        if getattr(getattr(network, "encoder", None), "needs_calibration", False):
             _calibrate(run, learner, rngs[0])
         if not run.keeps_going():
             return
+        in_processes = settings.uses_processes(run.device)
         assignments = [
             Assignment(
                 index=index,
@@ -68,14 +69,15 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
                 target=learner.target,
                 rng=rngs[index],
                 games_seed=[*run.seed("games"), index + 1],
+                draws_seed=[*run.seed("draws"), index] if in_processes or not index else None,
             )
             for index in indices
         ]
-        if settings.workers == 1 and not settings.uses_processes(run.device):
+        if settings.workers == 1 and not in_processes:
             _work_alone(run, assignments[0])
             return
         with contextlib.closing(_Pool(run, assignments)) as pool:
-            pool.start(settings.uses_processes(run.device))
+            pool.start(in_processes)
             pool.supervise()
             while run.keeps_going():
                 pool.release()
@@ -87,10 +89,11 @@ def _calibrate(run: Run, learner: Learner, rng: np.random.Generator) -> None:
     seen = []
     with learner.make_games(1, run.seed("games")) as games:
         for _ in range(min(_CALIBRATION_STEPS, 1 + run.settings.steps // (10 * run.ranks))):
-            step = games.step(rng.integers(games.spec.num_actions, size=1))
-            seen.append(step.observation)
+            played = games.step(rng.integers(games.spec.num_actions, size=1))
+            step = TensorStep.of(played, run.device)
+            seen.append(step.inputs)
             run.played(step)
-    learner.calibrate(Observation.concatenate(seen))
+    learner.calibrate(Inputs.cat(seen))
 
 
 def _work_alone(run: Run, assignment: Assignment) -> None:

@@ -1,14 +1,15 @@
 """A worker in a process or a thread of its own, which reports to the parent."""
 
 import contextlib
-import copy
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import torch
 
-from pixelplay._compute.devices import tune_process
-from pixelplay._games.base import Episode, Step
+from pixelplay._compute.acceleration import copy_of
+from pixelplay._system.devices import tune_process
+from pixelplay._tensors import TensorStep
+from pixelplay._types import Episode
 from pixelplay._workers.board import EPISODES, STEPS, UPDATES, Board, Parked, Report
 from pixelplay._workers.worker import Assignment, EpisodeColumns, LossFunction, Scalars, Worker
 
@@ -32,8 +33,9 @@ class _PooledWorker(Worker):
         super().__init__(place.assignment)
         self._board, self._lock, self._pipe = place.board, place.update_lock, pipe
         self._shared_weights = list(self.network.parameters())
+        self._shared_buffers = list(self.network.buffers())
         # Its own copy, so that the weights hold still from acting to the backward pass.
-        self.network = copy.deepcopy(self.network)
+        self.network = copy_of(self.network)
         self._own_weights = list(self.network.parameters())
         self._unreported_steps = self._updates_at_copy = 0
 
@@ -59,12 +61,14 @@ class _PooledWorker(Worker):
         with self._lock, torch.no_grad():
             self._updates_at_copy = self._board.total(UPDATES)
             torch._foreach_copy_(self._own_weights, self._shared_weights)
+            for own, shared in zip(self.network.buffers(), self._shared_buffers, strict=True):
+                own.copy_(shared)
 
     def copy_to_target(self) -> None:
         with self._lock:
             super().copy_to_target()
 
-    def played(self, step: Step, columns: EpisodeColumns | None = None) -> None:
+    def played(self, step: TensorStep, columns: EpisodeColumns | None = None) -> None:
         self._board.add(self.index, STEPS, len(step.rewards))
         self._unreported_steps += len(step.rewards)
         self._rollout_steps += len(step.rewards)
@@ -77,9 +81,13 @@ class _PooledWorker(Worker):
         with self._lock:
             staleness = self._board.total(UPDATES) - self._updates_at_copy
             self._assignment.optimizer.apply(gradients, self._lr)
+            # BatchNorm's statistics, say. The last worker to write them wins.
+            for own, shared in zip(self.network.buffers(), self._shared_buffers, strict=True):
+                shared.copy_(own.detach())
             self._board.add(self.index, UPDATES, 1)
-        numbers = {name: value.item() for name, value in metrics.items()}
-        self._report([], numbers | extra | {"staleness": staleness})
+        with torch.no_grad():
+            numbers = {name: float(value) for name, value in (metrics | extra).items()}
+        self._report([], numbers | {"staleness": staleness})
 
     def _report(
         self, episodes: list[tuple[Episode, dict[str, float]]], metrics: dict[str, float]

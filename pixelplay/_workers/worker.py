@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelplay._compute import ranks
-from pixelplay._compute.layers import reusing_outputs
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import learning_rate
-from pixelplay._games.base import Step
 from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
-from pixelplay._workers.rollout import Rollout
+from pixelplay._system import ranks
+from pixelplay._system.devices import seed_draws
+from pixelplay._tensors import Inputs, TensorStep
 
 Scalars = dict[str, Any]
 LossFunction = Callable[[Any, Any, Any], tuple[Tensor, dict[str, Tensor]]]
@@ -35,6 +34,7 @@ class Assignment:
     target: Any
     rng: np.random.Generator
     games_seed: list[int]
+    draws_seed: list[int] | None  # for the first worker of a process, whose threads share draws
 
 
 class Worker(ABC):
@@ -51,6 +51,8 @@ class Worker(ABC):
         self.target = assignment.target  # the shared target network, if there is one
         self.device = next(self.network.parameters()).device
         self._assignment = assignment
+        if assignment.draws_seed:
+            seed_draws(assignment.draws_seed, self.device)
         self._rollout_steps = 0
 
     @property
@@ -72,7 +74,7 @@ class Worker(ABC):
         """Catch up with the updates made since the last copy."""
 
     @abstractmethod
-    def played(self, step: Step, columns: EpisodeColumns | None = None) -> None:
+    def played(self, step: TensorStep, columns: EpisodeColumns | None = None) -> None:
         """Count a step of every environment. `columns(env)` adds to a finished episode's row."""
 
     @abstractmethod
@@ -82,27 +84,27 @@ class Worker(ABC):
     def copy_to_target(self) -> None:
         self.target.load_state_dict(self._assignment.network.state_dict())
 
+    def choose(self, inputs: Inputs, state: Any, epsilon: float | Tensor = 0.0) -> Any:
+        """The network's `Choice`, with no gradient. A GPU replays it as a graph."""
+        with torch.no_grad():
+            return self.network.choose(inputs, state, epsilon)
+
     def learn(
-        self,
-        loss_function: LossFunction,
-        batch: Any,
-        acted: Rollout | None = None,
-        **metrics: float,
+        self, loss_function: LossFunction, batch: Any, acted: object = None, **metrics: Any
     ) -> None:
         """Step the shared weights down `loss_function(network, batch, settings)`: (loss, metrics).
 
-        `batch` is a named tuple of arrays, tensors and floats. It must hold all that varies,
-        because a GPU replays the function as a graph. If its observations begin with those of
-        `acted`, and the weights have not changed since, the encoder's work is not done twice.
+        `batch` is a named tuple of tensors and floats. It must hold all that varies, because a GPU
+        replays the function as a graph. The network is in training mode for this alone.
+        `acted` is accepted from older scripts, and does nothing.
         """
-        recordings = [decision.layer_outputs for decision in acted.decisions] if acted else []
-        with reusing_outputs(recordings):
-            self._learn(loss_function, batch, metrics)
+        self._learn(loss_function, batch, metrics)
 
     def _gradients(self, loss_function: LossFunction, batch: Any) -> tuple[Any, Scalars]:
-        loss, metrics = loss_function(self.network, batch, self._assignment.settings)
-        weights = list(self.network.parameters())
-        return torch.autograd.grad(loss, weights, materialize_grads=True), metrics | {"loss": loss}
+        loss, metrics = loss_function(self.network.train(), batch, self._assignment.settings)
+        self.network.eval()
+        gradients = self._assignment.optimizer.gradients(loss, list(self.network.parameters()))
+        return gradients, metrics | {"loss": loss}
 
     @property
     def _lr(self) -> float:
@@ -112,13 +114,17 @@ class Worker(ABC):
 class SoleWorker(Worker):
     """The only worker of its process, which it does not share with a parent.
 
-    Nothing is copied, and on a GPU nothing is read back but the decisions.
+    Nothing is copied, and on a GPU nothing is read back but the actions.
     """
 
     def __init__(self, assignment: Assignment, run: Run) -> None:
         super().__init__(assignment)
         self._run = run
         self._updates: dict[LossFunction, Callable[[Any, float], Scalars]] = {}
+        self._choose = run.captured(super().choose)
+
+    def choose(self, inputs: Inputs, state: Any, epsilon: float | Tensor = 0.0) -> Any:
+        return self._choose(inputs, state, epsilon)
 
     @property
     def step(self) -> int:
@@ -135,7 +141,7 @@ class SoleWorker(Worker):
     def copy_shared_weights(self) -> None:
         """Its weights are the shared ones."""
 
-    def played(self, step: Step, columns: EpisodeColumns | None = None) -> None:
+    def played(self, step: TensorStep, columns: EpisodeColumns | None = None) -> None:
         self._rollout_steps += len(step.rewards)
         self._run.played(step, columns)
 

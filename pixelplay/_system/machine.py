@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from pixelplay._compute import ranks
 from pixelplay._errors import UsageError
+from pixelplay._system import ranks
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")

@@ -1,20 +1,26 @@
 """Child processes that leave stopping to their parent, and never outlive it."""
 
 import contextlib
+import io
 import multiprocessing
 import multiprocessing.resource_tracker
 import os
+import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
+from types import FunctionType
 from typing import Any, NamedTuple
 
+import cloudpickle
 import torch.multiprocessing
 
 from pixelplay._errors import STOP_SIGNALS, RunError, UsageError
+from pixelplay._system import user_code
 
 PATIENCE_SECONDS = 4  # for children to end by themselves
 _ORPHAN_GRACE_SECONDS = 3  # to notice the closed pipe and close its games
@@ -41,6 +47,48 @@ def serve(function: Callable[[Any, Connection], None], argument: Any, pipe: Conn
                 pipe.send(Failed(describe_error(error)))
 
 
+class _Parcel:
+    """An argument for a child process, which may hold classes and lambdas of the user's files.
+
+    Its tensors travel beside it, by PyTorch's own way, so that shared memory stays shared.
+    """
+
+    def __init__(self, argument: Any) -> None:
+        self._files = list(user_code.imported)
+        self._tensors: dict[int, torch.Tensor] = {}
+        content, tensors = io.BytesIO(), self._tensors
+
+        class Packer(cloudpickle.Pickler):
+            def persistent_id(self, value: Any) -> int | None:
+                if not isinstance(value, torch.Tensor):
+                    return None
+                tensors[id(value)] = value
+                return id(value)
+
+            def reducer_override(self, value: Any) -> Any:
+                # The child imports the main script too, and must not get a second copy of a class.
+                main = vars(sys.modules["__main__"])
+                named = isinstance(value, type | FunctionType) and main.get(value.__name__) is value
+                if named and value.__module__ == "__main__" and "__file__" in main:
+                    return NotImplemented
+                return super().reducer_override(value)
+
+        Packer(content).dump(argument)
+        self._content = content.getvalue()
+
+    def open(self) -> Any:
+        for path in self._files:
+            with contextlib.suppress(OSError, UsageError):  # one that is needed fails below
+                user_code.import_file(path)
+        tensors = self._tensors
+
+        class Unpacker(pickle.Unpickler):
+            def persistent_load(self, key: int) -> torch.Tensor:
+                return tensors[key]
+
+        return Unpacker(io.BytesIO(self._content)).load()
+
+
 def spawn(
     function: Callable[[Any, Connection], None], argument: Any, name: str
 ) -> tuple[Any, Connection]:
@@ -48,7 +96,7 @@ def spawn(
     ours, theirs = multiprocessing.Pipe()
     context = torch.multiprocessing.get_context("spawn")
     # Not a daemon, because a user's game may start processes of its own.
-    process = context.Process(target=_child, args=(function, argument, theirs), name=name)
+    process = context.Process(target=_child, args=(function, _Parcel(argument), theirs), name=name)
     with _signals_held():
         process.start()
     theirs.close()  # so that the child's death closes the pipe
@@ -99,12 +147,12 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def _child(function: Callable[[Any, Connection], None], argument: Any, pipe: Connection) -> None:
+def _child(function: Callable[[Any, Connection], None], parcel: _Parcel, pipe: Connection) -> None:
     # Terminals and schedulers signal the whole group, but the parent must save before we end.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    serve(function, argument, pipe)
+    serve(lambda parcel, pipe: function(parcel.open(), pipe), parcel, pipe)
 
 
 def _end_with_parent() -> None:

@@ -1,19 +1,21 @@
-"""Choosing a device, tuning the process for it, and moving arrays to it."""
+"""Choosing a device, tuning the process for it, and seeding its random numbers."""
 
 import contextlib
 import ctypes
 import re
 import sys
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 import torch
 
-from pixelplay._compute import kernels, ranks
-from pixelplay._compute.machine import own_cores
 from pixelplay._errors import UsageError
+from pixelplay._system import ranks
+from pixelplay._system.machine import own_cores
 
 MOST_USEFUL_THREADS = 8  # batches this small gain nothing from more
+_MOST_OF_FREE_MEMORY = 0.6  # the network, its graphs and perhaps other runs need the rest
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -40,7 +42,6 @@ def tune_process(threads: int | None) -> None:
     """Call this before any arithmetic: threads inherit the denormal setting when they start."""
     # The optimiser's averages for dead units decay into denormals, which are very slow.
     torch.set_flush_denormal(True)
-    kernels.library()  # so that a bad setting of its switch is refused before a folder is made
     torch.set_num_threads(threads or min(own_cores(), MOST_USEFUL_THREADS))
     torch.backends.cudnn.benchmark = True
     cv2.setNumThreads(0)
@@ -52,17 +53,24 @@ def tune_process(threads: int | None) -> None:
             libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
-def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A tensor of the same type and shape. Pixels [B, C, H, W] are laid out for convolving."""
-    if isinstance(array, torch.Tensor):
-        return array.to(device)
-    if device.type == "cuda":
-        # From pinned memory the copy is queued, and the host need not wait for the GPU.
-        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
-    if device.type != "cpu" or array.ndim != 4 or array.shape[1] == 1 or kernels.library():
-        return torch.from_numpy(array).to(device)
-    # PyTorch's kernels want channels last, and OpenCV interleaves over ten times faster than it.
-    batch, channels, height, width = array.shape
-    planes = array.reshape(batch, channels, height * width)
-    merged = cv2.merge([planes[:, channel] for channel in range(channels)])
-    return torch.from_numpy(merged).view(batch, height, width, channels).permute(0, 3, 1, 2)
+def has_room(device: torch.device, nbytes: int) -> bool:
+    """Whether a GPU can spare this much. Any other device has nothing beside the host's memory."""
+    if device.type != "cuda":
+        return False
+    return nbytes < _MOST_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
+
+
+@contextlib.contextmanager
+def own_draws(seed: int | Sequence[int], device: torch.device) -> Iterator[None]:
+    """Seeded random numbers for a block, which leaves the streams outside it as they were."""
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        seed_draws(seed, device)
+        yield
+
+
+def seed_draws(seed: int | Sequence[int], device: torch.device) -> None:
+    number = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    torch.default_generator.manual_seed(number)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(number)

@@ -1,4 +1,4 @@
-"""The types that pass between games, networks and the replay."""
+"""The types that games speak in. They hold NumPy arrays; `_tensors.py` has their counterparts."""
 
 import re
 from abc import ABC, abstractmethod
@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from pixelplay._games.atari_names import find_rom
+from pixelplay._atari_names import find_rom
 
 Viewer = Callable[[np.ndarray], None]  # is called with the picture of every frame
 
@@ -55,7 +54,7 @@ class GameSpec:
 class Observation(NamedTuple):
     """What the network is given, for a batch of B environments."""
 
-    stack: np.ndarray  # [B, *stack_shape], the oldest screen first; a tensor once on a GPU
+    stack: np.ndarray  # [B, *stack_shape], the oldest screen first
     extras: np.ndarray  # [B, num_extras] float32: game variables and last actions
 
     def take(self, rows: Any) -> "Observation":
@@ -66,8 +65,7 @@ class Observation(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         stacks, extras = zip(*parts, strict=True)
-        join: Any = torch.cat if isinstance(stacks[0], torch.Tensor) else np.concatenate
-        return Observation(join(stacks), np.concatenate(extras))
+        return Observation(np.concatenate(stacks), np.concatenate(extras))
 
 
 class Episode(NamedTuple):

@@ -1,0 +1,196 @@
+"""Encoders: from a stack of screens, or a vector, to features. All are plain `torch.nn` layers."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pixelplay import GameSpec, Inputs, NetworkSettings, UsageError, user_function
+
+
+class _Convolution(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
+    padding: int = 0
+    residual: bool = False  # followed by a max pool and two residual blocks, as in IMPALA
+
+
+# Each encoder's convolutions, and the width of the dense layer after them.
+_ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
+    "nature": ([_Convolution(32, 8, 4), _Convolution(64, 4, 2), _Convolution(64, 3, 1)], 512),
+    "nips": ([_Convolution(16, 8, 4), _Convolution(32, 4, 2)], 256),
+    "small": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2)], 256),
+    "kung-fu": ([_Convolution(8, 8, 4, 2), _Convolution(16, 4, 2), _Convolution(16, 4, 1)], 256),
+    "residual": ([_Convolution(width, 3, 1, 1, residual=True) for width in (16, 32, 32)], 256),
+    "mlp": ([], 128),
+}
+_SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
+_LEAST_VARIANCE = 0.02  # so that whitening does not blow up what hardly varies
+
+
+class Encoder(nn.Module):
+    """frames [B, *stack_shape] and extras [B, num_extras] -> features [B, size]."""
+
+    input_mean: Tensor
+    input_gain: Tensor
+    input_mix: Tensor
+    calibrated: Tensor
+
+    def __init__(self, spec: GameSpec, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.spec, self._centers = spec, settings.center_input
+        self.own: nn.Module | None = None  # the user's, in place of the two below
+        self.convolutions, self.dense = nn.Sequential(), nn.Sequential()
+        if make := user_function(settings.network, "--network"):
+            self.own, self.size = _tried_out(make, spec, settings.network)
+            self.size += spec.num_extras
+        else:
+            self._add_layers(settings)
+
+        # Buffers, so that the statistics are saved and copied with the weights.
+        mixes = spec.pixels and settings.network != "mlp"
+        self.register_buffer("input_mean", torch.zeros(1, *spec.stack_shape))
+        self.register_buffer("input_gain", torch.tensor(1 / 255 if spec.pixels else 1.0))
+        self.register_buffer("input_mix", torch.eye(spec.stack_shape[0] if mixes else 0))
+        self.register_buffer("calibrated", torch.tensor(False))
+        self._whitens = mixes and self._centers
+
+    def _add_layers(self, settings: NetworkSettings) -> None:
+        if settings.network not in _ENCODERS:
+            raise UsageError(f"--network must be {', '.join(_ENCODERS)} or FILE.py:NAME.")
+        convolutions, width = _ENCODERS[settings.network]
+        if convolutions and not self.spec.pixels:
+            raise UsageError(
+                f"--network {settings.network} needs images, but this game shows vectors. "
+                "Use --network mlp."
+            )
+        self.size = settings.hidden_size or width
+        self.convolutions, flat_size = _convolutions(self.spec.stack_shape, convolutions, settings)
+        inputs = flat_size + self.spec.num_extras
+        for _ in range(1 if convolutions else 2):
+            self.dense.append(nn.Linear(inputs, self.size))
+            if settings.layer_norm != "off":
+                self.dense.append(nn.LayerNorm(self.size))
+            self.dense.append(nn.ReLU(inplace=True))
+            inputs = self.size
+        if settings.init == "he":
+            self.apply(_initialize_for_relu)
+
+    def forward(self, frames: Tensor, extras: Tensor | None = None) -> Tensor:
+        features = self._normalize(frames)
+        if self.own is not None:
+            features = self.own(features)
+        elif features.ndim == 4:
+            # Channels last, which is memory's own order in training, so that nothing is copied.
+            features = self.convolutions(features).permute(0, 2, 3, 1).flatten(1)
+        if self.spec.num_extras:
+            if extras is None:
+                raise ValueError(f"this network also needs extras [B, {self.spec.num_extras}]")
+            features = torch.cat([features, extras], dim=1)
+        return self.dense(features)
+
+    def _normalize(self, frames: Tensor) -> Tensor:
+        inputs = frames.to(self.input_gain.dtype)
+        if self._centers:
+            inputs = inputs - self.input_mean
+        if self._whitens:
+            return ((self.input_mix * self.input_gain) @ inputs.flatten(2)).view_as(inputs)
+        return inputs * self.input_gain
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self._centers and not bool(self.calibrated)
+
+    def calibrate(self, inputs: Inputs) -> None:
+        """Centre the input on the mean screen of these inputs, and scale it to them.
+
+        What moves is often a few dim pixels on a bright, still background. Without the
+        background, and at a fitting scale, it is learned several times sooner.
+        """
+        screens = inputs.frames[:, -self.spec.screen_shape[0] :].float()
+        mean = screens.mean(0)
+        spread = float((screens - mean).square().mean().sqrt())
+        self.input_mean.copy_(torch.cat([mean] * self.spec.frame_stack))
+        if spread > 0:
+            least = 4.0 if self.spec.pixels else 1e-3  # a nearly still warm-up says too little
+            self.input_gain.fill_(1 / max(_SPREADS_PER_UNIT * spread, least))
+            if self._whitens:
+                self.input_mix.copy_(_whitening(inputs.frames, self.input_mean))
+        self.calibrated.fill_(True)
+
+
+def _tried_out(make: Callable[..., object], spec: GameSpec, name: str) -> tuple[nn.Module, int]:
+    """The user's module, and how many features it gives."""
+    shape = spec.stack_shape
+    try:
+        module = make(shape)
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"it must return a torch.nn.Module, not {type(module).__name__}")
+        with torch.no_grad():
+            features = module.eval()(torch.zeros(2, *shape))
+    except Exception as error:
+        raise UsageError(
+            f"--network {name} failed for the shape {shape}: {type(error).__name__}: {error}"
+        ) from None
+    if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == 2):
+        found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise UsageError(
+            f"--network {name} must give features [B, F], but for {[2, *shape]} it gives {found}."
+        )
+    return module.train(), features.shape[1]
+
+
+def _initialize_for_relu(layer: nn.Module) -> None:
+    """PyTorch's own start shrinks the signal in each layer, so that all screens look alike."""
+    if isinstance(layer, nn.Conv2d | nn.Linear):
+        assert layer.bias is not None
+        nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.bias)
+
+
+def _whitening(stacks: Tensor, mean: Tensor) -> Tensor:
+    """A mix [C, C] that decorrelates the channels of stacks [N, C, H, W] and keeps their scale."""
+    covariance = torch.zeros(stacks.shape[1], stacks.shape[1])
+    for part in stacks.split(100):  # all at once, as floats, could be gigabytes
+        pixels = (part - mean).transpose(0, 1).flatten(1)
+        covariance += (pixels @ pixels.T).cpu()
+    variances, directions = torch.linalg.eigh(covariance / covariance.diagonal().mean())
+    return directions * variances.clamp(min=_LEAST_VARIANCE).rsqrt() @ directions.T
+
+
+def _convolutions(
+    shape: tuple[int, ...], layers: list[_Convolution], settings: NetworkSettings
+) -> tuple[nn.Sequential, int]:
+    """The convolutional layers for an input of `shape`, and the size of their output."""
+    modules = nn.Sequential()
+    channels, *sides = shape
+    for layer in layers:
+        sides = [(side + 2 * layer.padding - layer.kernel) // layer.stride + 1 for side in sides]
+        if min(sides) < 1:
+            raise UsageError(
+                f"a {shape[1]}x{shape[2]} screen is too small for --network "
+                f"{settings.network}. Raise --resolution, or use --network small or mlp."
+            )
+        modules.append(
+            nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, layer.padding)
+        )
+        channels = layer.channels
+        if layer.residual:
+            modules.extend([nn.MaxPool2d(3, 2, 1), _Residual(channels), _Residual(channels)])
+            sides = [(side + 1) // 2 for side in sides]
+        if settings.layer_norm == "all":
+            modules.append(nn.GroupNorm(1, channels))  # LayerNorm over a whole feature map
+        modules.append(nn.ReLU(inplace=True))
+    return modules, channels * math.prod(sides)
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(self.first(features.relu()).relu_())

@@ -1,0 +1,87 @@
+"""Random choices, as tensors: epsilon-greedy, its schedule, softmax draws and εz-greedy."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pixelplay import Choice, exponential, linear
+from pixelplay.scripts import shared_settings
+
+Epsilon = float | Tensor  # [] or [B]
+
+
+def epsilon_at(
+    settings: shared_settings.QLearningSettings, step: int, episodes: int, end: float | None = None
+) -> float:
+    """Epsilon after so many steps and episodes, on its way to `end` or else to --epsilon-end."""
+    shape = exponential if settings.epsilon_schedule == "exponential" else linear
+    ends = settings.epsilon_start, settings.epsilon_end if end is None else end
+    if settings.epsilon_episodes:
+        return shape(*ends, episodes, settings.epsilon_episodes)
+    return shape(*ends, step, settings.epsilon_steps)
+
+
+def epsilon_greedy(choices: Tensor, count: int, epsilon: Epsilon) -> Tensor:
+    """Each of choices [B] or, with chance epsilon, any of `count`."""
+    explores = torch.rand(choices.shape, device=choices.device) < epsilon
+    return torch.where(
+        explores, torch.randint(count, choices.shape, device=choices.device), choices
+    )
+
+
+def draw(logits: Tensor, greedy: bool = False) -> Tensor:
+    """A draw [B] from each softmax of logits [B, A], by the Gumbel-max trick, or the likeliest."""
+    if greedy:
+        return logits.argmax(1)
+    return (logits - torch.rand(logits.shape, device=logits.device).log().neg().log()).argmax(1)
+
+
+class EzGreedy:
+    """εz-greedy (Dabney et al. 2021): a random choice lasts n steps, with a chance like 1 / n^2.
+
+    Choices that are drawn afresh at each step cancel out, and never reach a reward that is a long
+    walk away. Epsilon is still the share of the steps that are random. An environment holds its
+    choices only once it has gone `hold_after` steps without a reward.
+    """
+
+    def __init__(
+        self, num_envs: int, longest_hold: int, hold_after: int, device: torch.device
+    ) -> None:
+        lengths = torch.arange(1, longest_hold + 1)
+        chances = lengths**-2.0 / (lengths**-2.0).sum()
+        self._mean_length = float(lengths.float() @ chances)
+        self._thresholds = chances.cumsum(0)[:-1].to(device)
+        self._hold_after = hold_after
+        self._counts = torch.zeros(4, num_envs, dtype=torch.int64, device=device)
+        self._unrewarded_steps, self._steps_left, self._actions, self._repeats = self._counts
+
+    def choose(self, choose: Callable[[Epsilon], Choice], epsilon: Epsilon) -> Choice:
+        """The next choice. `choose` makes one from each environment's chance of a random one."""
+        if len(self._thresholds) == 0:
+            return choose(epsilon)
+        may_hold = self._unrewarded_steps >= self._hold_after
+        mean_length = torch.where(may_hold, self._mean_length, 1.0)
+        start_chance = epsilon / (epsilon + (1 - epsilon) * mean_length)
+        of_start, of_length = torch.rand(2, len(may_hold), device=may_hold.device)
+        holding = self._steps_left > 0
+        starting = ~holding & (of_start < start_chance)
+        further_steps = torch.searchsorted(self._thresholds, of_length) * (starting & may_hold)
+        self._steps_left.copy_(torch.where(holding, self._steps_left - 1, further_steps))
+
+        def held(fresh: Tensor, last: Tensor) -> Tensor:
+            chosen = torch.where(holding, last, fresh)
+            last.copy_(chosen)
+            return chosen
+
+        choice = choose(starting.float())
+        repeats = None if choice.repeats is None else held(choice.repeats, self._repeats)
+        return choice._replace(actions=held(choice.actions, self._actions), repeats=repeats)
+
+    def saw(self, rewards: Tensor) -> None:
+        """Take note of the rewards [B] that the last choice led to."""
+        self._unrewarded_steps.add_(1).mul_(rewards == 0)
+
+    def tensors(self) -> list[Tensor]:
+        """Everything that choosing changes."""
+        return [self._counts]

@@ -1,0 +1,1 @@
+"""A trained agent, away from its training: loading it, asking it, showing it."""

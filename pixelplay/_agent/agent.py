@@ -1,0 +1,218 @@
+"""What `load` gives."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from pixelplay import scripts
+from pixelplay._agent.game_view import GameView
+from pixelplay._compute.acceleration import plain_copy
+from pixelplay._errors import UsageError
+from pixelplay._paths import writable_file
+from pixelplay._play.baselines import FixedPolicy
+from pixelplay._play.evaluation import play, score_summary
+from pixelplay._play.export import export_onnx
+from pixelplay._play.overlay import Overlay
+from pixelplay._play.saliency import highlight
+from pixelplay._play.saliency import saliency as saliency_of
+from pixelplay._play.trace import Trace
+from pixelplay._play.video import Video, check_video_name
+from pixelplay._play.window import Window, WindowClosed
+from pixelplay._released import as_policy, speaks_numpy
+from pixelplay._settings.common import GameSettings, describe_protocol
+from pixelplay._settings.fields import recorded
+from pixelplay._system.console import plural, say
+from pixelplay._system.devices import own_draws
+from pixelplay._system.user_code import trust
+from pixelplay._tensors import Choice, Inputs
+from pixelplay._types import Episode, Step
+
+_CPU = torch.device("cpu")
+_EXPORT_CHECK_STEPS = 32
+_File = str | os.PathLike[str]
+
+
+class Agent:
+    """A policy and its game. `act` and `values` take one observation of `make_env`."""
+
+    def __init__(self, network: Any, settings: Any, step: int = 0) -> None:
+        self.network, self.settings, self.step = network, settings, step
+        self.reset()
+
+    @classmethod
+    def baseline(cls, policy: str, settings: GameSettings) -> "Agent":
+        """One that needs no training: `random`, or `noop`, which always takes action 0."""
+        trust(settings.env)
+        action = {"random": None, "noop": 0}[policy]
+        return cls(FixedPolicy(scripts.envs.spec(settings), action), settings)
+
+    @property
+    def _policy(self) -> Any:
+        return as_policy(self.network)
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.network.parameters(), torch.empty(0)).device
+
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
+        """The run's game and protocol, with observations as the network gets them."""
+        return GameView(self.settings, render_mode)
+
+    def reset(self) -> None:
+        """Forget the memory and the option, as at an episode's start."""
+        self._state = self._policy.initial_state(1)
+
+    @torch.no_grad()
+    def act(self, observation: Any, epsilon: float = 0.0, greedy: bool = False) -> Any:
+        """What `env.step` takes: an action or, if the agent picks repeats, [action, repeat].
+
+        With chance `epsilon` it is random. `greedy` takes a policy's likeliest, not a draw.
+        """
+        choice = self._policy.choose(self._inputs(observation), self._state, epsilon, greedy)
+        self._state = choice.state
+        actions, repeats = choice.arrays()
+        return int(actions[0]) if repeats is None else np.array([actions[0], repeats[0]])
+
+    @torch.no_grad()
+    def values(self, observation: Any) -> np.ndarray:
+        """Q for each action or option, or V []. The memory is read, so ask before `act`."""
+        return self._policy.values(self._inputs(observation), self._state)[0].cpu().numpy()
+
+    def _inputs(self, observation: Any) -> Inputs:
+        spec = self.network.spec
+        parts = observation if isinstance(observation, Mapping) else {"frames": observation}
+        frames, extras = (torch.as_tensor(parts.get(name, ())) for name in ("frames", "extras"))
+        if frames.shape != spec.stack_shape or extras.shape != (spec.num_extras,):
+            beside = f" and extras of ({spec.num_extras},)" if spec.num_extras else ""
+            raise ValueError(
+                f"the agent takes one observation of agent.make_env(), with frames of "
+                f"{spec.stack_shape}{beside}, not {tuple(frames.shape)}"
+            )
+        frames = frames if frames.dtype == torch.uint8 else frames.float()
+        return Inputs(frames[None].to(self._device), extras[None].float().to(self._device))
+
+    def play(
+        self,
+        episodes: int = 10,
+        *,
+        seed: int = 0,
+        epsilon: float | None = None,
+        greedy: bool = False,
+        watch: bool = False,
+        video: _File | None = None,
+        overlay: bool = False,
+        saliency: bool = False,
+        trace: _File | None = None,
+    ) -> dict[str, Any] | None:
+        """Play as test_agent.py does, print the scores, and return what its --json holds.
+
+        `epsilon` is the run's --eval-epsilon by default. None if no episode was played to its end.
+        """
+        settings, policy = self.settings, self._policy
+        if epsilon is None:
+            epsilon = 0.0 if greedy else getattr(settings, "eval_epsilon", 0.0)
+        video_path, trace_path = (
+            None if name is None else writable_file(os.fspath(name)) for name in (video, trace)
+        )
+        shown = watch or bool(video)
+        if video_path:
+            check_video_name(video_path)
+        for flag, wanted in {"--overlay": overlay, "--saliency": saliency}.items():
+            if wanted and not shown:
+                raise UsageError(
+                    f"{flag} is drawn on the game's picture: add --video FILE or --watch."
+                )
+        if saliency and (speaks_numpy(self.network) or not self.network.spec.pixels):
+            raise UsageError("--saliency needs a network that looks at pixels, and takes tensors.")
+        rows = Trace(settings.frame_skip)
+        finished: list[Episode] = []
+        pictures: list[np.ndarray] = []  # the frames of the step being played
+        viewers: list[Window | Video] = []
+
+        def on_step(inputs: Inputs, state: Any, choice: Choice, step: Step, _: np.ndarray) -> None:
+            frames: Any = pictures
+            if saliency:
+                with own_draws(0, self._device):  # so that the episode is the same without it
+                    heat = saliency_of(policy, inputs, state)
+                frames = [highlight(picture, heat, settings.crop) for picture in frames]
+            if overlay:
+                panel.describe(choice, step)
+                frames = map(panel.draw, frames)
+            for picture, viewer in itertools.product(frames, viewers):
+                viewer.add(picture)
+            pictures.clear()
+            if trace_path:
+                rows.add(inputs, choice, step)
+            for episode in step.episodes:
+                finished.append(episode)
+                say(
+                    f"episode {len(finished)}: score {episode.score:g}, {episode.steps:,} steps, "
+                    f"{episode.frames:,} frames, {episode.end}"
+                )
+
+        # One environment, so an episode is the same whether or not it is recorded.
+        with contextlib.ExitStack() as stack, contextlib.suppress(WindowClosed):
+            games = scripts.envs.make(settings, 1, seed, pictures.append if shown else None)
+            environment = stack.enter_context(games).environments[0]
+            panel = Overlay(environment, settings.frame_skip)
+            if watch:
+                viewers.append(Window(settings.env, environment.frames_per_second))
+            if video_path:
+                viewers.append(Video(video_path, environment.frames_per_second))
+            for viewer in viewers:
+                stack.callback(viewer.close)
+            say(f"{settings.env}: {describe_protocol(settings)}, epsilon {epsilon:g}")
+            for path in filter(None, (video_path, trace_path)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with own_draws(seed, self._device):
+                play(policy, games, episodes, self._device, epsilon, greedy, on_step)
+
+        if trace_path:
+            rows.save(trace_path)
+        if video_path:
+            say(f"video: {video_path}")
+        return self._report(finished, {"seed": seed, "greedy": greedy, "epsilon": epsilon})
+
+    def _report(self, episodes: list[Episode], how: dict[str, Any]) -> dict[str, Any] | None:
+        if not episodes:
+            return None
+        scores, protocol = score_summary(episodes), recorded(self.settings, GameSettings)
+        say(
+            f"mean {scores['mean']:.2f}, std {scores['std']:.2f} "
+            f"over {plural(len(episodes), 'episode')}"
+        )
+        return {
+            "env": protocol.pop("env"),
+            "protocol": protocol | how,
+            "mean": scores["mean"],
+            "std": scores["std"],
+            "episodes": [
+                {name: getattr(episode, name) for name in ("score", "steps", "frames", "end")}
+                for episode in episodes
+            ],
+        }
+
+    def export(self, file: _File) -> float:
+        """Write the network as ONNX, checked on states of its game. Returns the largest error."""
+        path = writable_file(os.fspath(file))
+        if path.suffix.lower() != ".onnx":
+            raise UsageError(f"--export must end in .onnx, not {path.name!r}.")
+        if speaks_numpy(self.network):
+            raise UsageError(
+                "--export needs a network that takes tensors, as those of models.py do."
+            )
+        network, seen = plain_copy(self.network, _CPU), []
+        with own_draws(0, _CPU), scripts.envs.make(self.settings, 1, 0) as games:
+            for actions in torch.randint(games.spec.num_actions, (_EXPORT_CHECK_STEPS, 1)):
+                seen.append(Inputs.of(games.step(actions.numpy()).observation, _CPU))
+            examples = {k: part for k, part in Inputs.cat(seen)._asdict().items() if part.numel()}
+            if isinstance(memory := network.initial_state(len(seen)), torch.Tensor):
+                examples["memory"] = torch.rand_like(memory) - 0.5
+        return export_onnx(network, examples, Path(path))

@@ -1,0 +1,69 @@
+"""Speed, added to a plain network from outside, and taken off again."""
+
+import copy
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pixelplay._compute import kernels
+from pixelplay._compute.layers import CompiledConv2d, CompiledLinear
+from pixelplay._compute.products import TILE_COLUMNS
+
+_PLAIN: dict[type, type] = {CompiledConv2d: nn.Conv2d, CompiledLinear: nn.Linear}
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    if precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return precision == "bfloat16"
+
+
+def accelerate(network: nn.Module, device: torch.device, bfloat16: bool) -> None:
+    """In place. The names and the values of its tensors stay as they are."""
+    network.to(device)
+    compiled = device.type == "cpu" and kernels.library() is not None
+    for layer in network.modules():
+        # A subclass, or a layer whose weight is computed, is left to do as it likes.
+        kind, weight = type(layer), getattr(layer, "weight", None)
+        if not isinstance(weight, nn.Parameter):
+            continue
+        if kind is nn.Conv2d:
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+            if compiled:
+                layer.__class__ = CompiledConv2d
+        elif kind is nn.Linear and compiled and len(weight) % TILE_COLUMNS == 0:
+            weight.data = weight.data.T.contiguous().T  # as the product reads it
+            if kernels.serve_dense_layers():
+                layer.__class__ = CompiledLinear
+    for part in getattr(network, "encoder", nn.Module()).children():
+        # Only the encoder's parts: values that differ in the third digit need float32 heads.
+        if bfloat16:
+            part.forward = functools.partial(_in_bfloat16, part, device.type)
+
+
+def _in_bfloat16(part: nn.Module, device_type: str, *inputs: Any, **more: Any) -> Any:
+    # A CUDA graph cannot hold autocast's cache of weights.
+    with torch.autocast(device_type, torch.bfloat16, cache_enabled=False):
+        outputs = type(part).forward(part, *inputs, **more)
+    return outputs.float() if isinstance(outputs, Tensor) else outputs
+
+
+def copy_of(network: Any) -> Any:
+    """A deep copy, even of a network that keeps results of its last pass, which PyTorch refuses."""
+    kept = (value for layer in network.modules() for value in vars(layer).values())
+    results = {id(t): t.detach() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
+    return copy.deepcopy(network, results)
+
+
+def plain_copy(network: Any, device: torch.device) -> Any:
+    """The network as it was written, in eval mode."""
+    plain = copy_of(network).to(device).eval()
+    for layer in plain.modules():
+        layer.__class__ = _PLAIN.get(type(layer), type(layer))
+        if getattr(vars(layer).get("forward"), "func", None) is _in_bfloat16:
+            del layer.forward
+    for weights in plain.parameters():
+        weights.data, weights.grad = weights.data.clone(memory_format=torch.contiguous_format), None
+    return plain

@@ -1,0 +1,61 @@
+"""A whole report, from run folders to its files."""
+
+import os
+from pathlib import Path
+
+from pixelplay._errors import RunError, UsageError
+from pixelplay._paths import nearest_existing
+from pixelplay._report import groups, records, tables
+from pixelplay._run import folder
+from pixelplay._system.console import plural, say, warn
+
+_LIST_OF_FILES = ".report-files"
+
+
+def write_report(paths: list[Path], out: Path, title: str, resamples: int) -> None:
+    from pixelplay._report import figures, page  # late, because Matplotlib is slow to import
+
+    out = out.expanduser()
+    _check_out(out)
+    runs, left_out = records.find([path.expanduser() for path in paths])
+    study = groups.Study(runs, left_out)
+    intervals = groups.aggregate(study, resamples)
+    all_tables = tables.build(study, intervals)
+    all_figures = figures.draw(study, intervals)
+    names = [page.INDEX, records.FILE]
+    names += [name for table in all_tables for name in table.files]
+    names += [name for figure in all_figures for name in figure.files]
+    try:
+        _make_room(out, names)
+        records.write(runs, out)
+        for table in all_tables:
+            tables.write(table, out)
+        for figure in all_figures:
+            figures.write(figure, out)
+        index = page.write(title, study, all_tables, all_figures, out)
+    except OSError as error:
+        raise RunError(f"cannot write the report to {out}: {error.strerror}.") from None
+    for note in study.notes:
+        warn(note)
+    say(tables.as_text(all_tables[0]))
+    say(f"{plural(len(study.runs), 'run')} in {plural(len(study.groups), 'group')}: {index}")
+
+
+def _check_out(out: Path) -> None:
+    if folder.holds_run(out):
+        raise UsageError(f"--out {out} is a run folder. Name a folder for the report alone.")
+    nearest = nearest_existing(out)
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(f"cannot write to {out}. Choose another --out.")
+
+
+def _make_room(out: Path, names: list[str]) -> None:
+    """Remove an earlier report's files, and overwrite nothing else."""
+    listing = out / _LIST_OF_FILES
+    earlier = listing.read_text().split() if listing.exists() else []
+    for name in (name for name in names if name not in earlier and (out / name).exists()):
+        raise UsageError(f"{out / name} is not from an earlier report. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    for name in earlier:
+        (out / Path(name).name).unlink(missing_ok=True)
+    listing.write_text("".join(f"{name}\n" for name in names))

@@ -1,0 +1,55 @@
+"""A run's progress: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections import deque
+
+from tqdm import tqdm
+
+from pixelplay._system.console import copy_to_log, say
+
+_RECENT_EPISODES = 20
+
+
+class Progress:
+    def __init__(self, step: int, total: int) -> None:
+        self._first_step, self._total, self._started = step, total, time.monotonic()
+        self._scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._bar = None
+        if sys.stdout.isatty():
+            self._bar = tqdm(
+                initial=min(step, total),
+                total=total,
+                file=sys.stdout,
+                unit=" steps",
+                unit_scale=True,
+                smoothing=0.05,
+                mininterval=0.5,
+                dynamic_ncols=True,
+                bar_format="{l_bar}{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, "
+                "ETA {remaining}{postfix}",
+            )
+
+    def _recent_score(self) -> str:
+        return f"score {sum(self._scores) / len(self._scores):.2f}" if self._scores else "score -"
+
+    def add_score(self, score: float) -> None:
+        self._scores.append(score)
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._recent_score(), refresh=False)
+
+    def move_to(self, step: int) -> None:
+        if self._bar is not None:
+            self._bar.update(min(step, self._total) - self._bar.n)
+
+    def report(self, step: int, steps_per_second: float) -> None:
+        pace = (time.monotonic() - self._started) / max(1, step - self._first_step)
+        eta = tqdm.format_interval(max(0, self._total - step) * pace)
+        (say if self._bar is None else copy_to_log)(
+            f"step {step:,} of {self._total:,}, {steps_per_second:,.0f} steps/s, "
+            f"ETA {eta}, {self._recent_score()}"
+        )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

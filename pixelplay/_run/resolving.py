@@ -1,0 +1,213 @@
+"""From a command line to a training script's settings.
+
+Later layers win: script, game family, preset, the saved run, each --config file, flags.
+"""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pixelplay._errors import UsageError
+from pixelplay._run import folder
+from pixelplay._settings.common import GameSettings, TrainingSettings
+from pixelplay._settings.fields import FAMILIES, declared, plain
+from pixelplay._settings.files import read_settings
+from pixelplay._settings.layers import Values, instantiate
+from pixelplay._settings.presets import canonical_preset, presets_of, read_preset
+from pixelplay._system.console import warn
+from pixelplay._system.user_code import names_code, require_trusted, trust
+from pixelplay._types import GameInfo
+
+_MAY_BE_CODE = ("env", "network")
+Training = TypeVar("Training", bound=TrainingSettings)
+
+
+def read_config_files(settings_class: type, paths: list[str], flags: Values) -> list[Values]:
+    """A layer for each --config file."""
+    layers = []
+    for path in map(Path, paths):
+        layer = read_settings(path, settings_class)
+        in_a_run = any(map(folder.holds_run, {*path.absolute().parents, *path.resolve().parents}))
+        if in_a_run or is_complete(layer, settings_class):  # so, perhaps, someone else's
+            require_named_code(layer, flags, path)
+            if flags.get("preset", layer.get("preset")) != layer.get("preset"):
+                warn(f"the settings in {path} win over those of --preset. Use plain flags.")
+        layers.append(_without_launch(layer, settings_class, path) if in_a_run else layer)
+    return layers
+
+
+def is_complete(layer: Values, settings_class: type) -> bool:
+    """As a config.yaml or the output of --print-config is, which name what nobody chose."""
+    return 2 * len(layer) > len(declared(settings_class))
+
+
+def require_named_code(saved: Values, asked: Values, source: Path) -> None:
+    for name in _MAY_BE_CODE:
+        if name not in asked:
+            require_trusted(saved.get(name, ""), source, name)
+
+
+def _without_launch(values: Values, settings_class: type, source: Path) -> Values:
+    """No run records these, and one that was added, such as `log_file`, could write anywhere."""
+    known = declared(settings_class)
+    if dropped := [name for name in values if known[name].rules.launch]:
+        warn(f"a run folder cannot set {', '.join(dropped)}, as {source} does. Give flags instead.")
+    return {name: value for name, value in values.items() if name not in dropped}
+
+
+def idle_flags(
+    settings: Any, flags: Values, files: list[Values], presets: str, game: GameInfo
+) -> list[str]:
+    """A sentence for each setting that was chosen, and does nothing beside the others."""
+    kind = type(settings)
+    known, chosen, sentences = declared(kind), set(flags), []
+    for layer in files:
+        if is_complete(layer, kind):
+            recipe = settings.preset and read_preset(presets, settings.preset, kind, game.family)
+            basis: Values = {name: layer[name] for name in ("steps", "optimizer") if name in layer}
+            usual = instantiate(kind, game, [recipe or {}, basis])
+            layer = {name: value for name, value in layer.items() if value != getattr(usual, name)}
+        chosen |= layer.keys()
+    for entry in (entry for name, entry in known.items() if name in chosen):
+        needs, rival = entry.rules.needs, entry.rules.replaces
+        if needs and not needs[1](settings):
+            sentences.append(f"{entry.flag} does nothing without {needs[0]}.")
+        if rival and rival.endswith("_episodes") and getattr(settings, rival):
+            sentences.append(f"{entry.flag} does nothing beside {known[rival].flag}.")
+    if "optimizer" in chosen and settings.optimizer == "adamw" and not settings.weight_decay:
+        sentences.append("--optimizer adamw is plain Adam without a --weight-decay.")
+    return sentences
+
+
+def folder_to_resume(asked: Values) -> Path | None:
+    """The run folder that this launch reads, if any."""
+    resume, run_dir = asked.get("resume"), asked.get("run_dir")
+    if asked.get("resume_if_exists"):
+        if not (named := resume or run_dir):
+            raise UsageError("--resume-if-exists needs a named folder: add --run-dir DIR.")
+        path = Path(named).expanduser()
+        return path if folder.holds_run(path) else None
+    if resume is None and asked.get("checkpoint"):
+        raise UsageError(
+            "--checkpoint needs --resume DIR or --init-from DIR, the run that holds it."
+        )
+    return None if resume is None else Path(resume).expanduser()
+
+
+def resolve(
+    script: str,
+    settings_class: type[Training],
+    asked: Values,
+    describe: Callable[[str], GameInfo],
+) -> tuple[Training, GameInfo]:
+    """The full settings of a launch. `resume` is set only if there is a run to read."""
+    known, presets = declared(settings_class), presets_of(script, settings_class)
+    asked = dict(asked)
+    if asked.get("init_from"):
+        asked["init_from"] = str(Path(asked["init_from"]).expanduser().resolve())
+        if "checkpoint" in asked and not asked.get("resume"):
+            asked["init_checkpoint"] = asked.pop("checkpoint")
+    source = folder_to_resume(asked)
+    target = asked.get("run_dir") or asked.get("resume")
+    saved = _read_saved(script, settings_class, source, asked) if source else {}
+    if asked.get("preset"):
+        asked["preset"] = canonical_preset(presets, asked["preset"])
+
+    chosen = saved | asked
+    if not chosen.get("env", "unset").strip():
+        raise UsageError("env is empty. Name a game, such as Pong, doom:basic or flappy.")
+    game = describe(chosen.get("env", known["env"].default))
+    trust_named_code(asked, game)
+    if source and asked.get("checkpoint"):
+        saved = _for_new_run(settings_class, saved, asked, source)
+        saved = _for_game(saved, game, describe)
+    elif source:
+        _check_resumable(settings_class, saved, asked, source, game)
+
+    preset = chosen.get("preset") and canonical_preset(presets, chosen["preset"])
+    # A saved run is whole. What a preset has gained since it was made must not reach it.
+    recipe = {}
+    if preset and (source is None or asked.get("checkpoint")):
+        recipe = read_preset(presets, preset, settings_class, game.family)
+    launch = {"resume": source and str(source), "run_dir": target}
+    return instantiate(settings_class, game, [recipe, saved, asked, launch]), game
+
+
+def trust_named_code(asked: Values, game: GameInfo) -> None:
+    for name in asked.keys() & _MAY_BE_CODE:
+        trust(game.name if name == "env" else asked[name])
+
+
+def _read_saved(script: str, settings_class: type, source: Path, asked: Values) -> Values:
+    written_by = folder.read_meta(source)["script"]
+    if written_by != script:
+        raise UsageError(f"{source} is a run of {written_by}.py; resume it with that script.")
+    saved = read_settings(source / folder.CONFIG, settings_class)
+    if "env" not in saved:
+        raise UsageError(f"{source / folder.CONFIG} names no env, so it is not a run's settings.")
+    require_named_code(saved, asked, source)
+    return _without_launch(saved, settings_class, source / folder.CONFIG)
+
+
+def _for_game(saved: Values, game: GameInfo, describe: Callable[[str], GameInfo]) -> Values:
+    """Another game has its own protocol, except where the old run departed from its game's."""
+    if game.answers_to(saved["env"]):
+        return saved
+    old = None
+    if not names_code(saved["env"]):
+        with contextlib.suppress(UsageError):
+            old = describe(saved["env"])
+    kept = dict(saved)
+    for name, entry in declared(GameSettings).items():
+        if game.family not in (entry.rules.families or FAMILIES):
+            kept.pop(name, None)
+        elif not entry.rules.fixed:  # the others shape the network
+            alike = old is not None and old.family == game.family
+            if not (old and alike) or saved.get(name) == old.defaults.get(name, entry.default):
+                kept.pop(name, None)
+    return kept
+
+
+def _same_folder(source: Path, asked: Values) -> bool:
+    return Path(asked.get("run_dir") or source).expanduser().resolve() == source.resolve()
+
+
+def _for_new_run(settings_class: type, saved: Values, asked: Values, source: Path) -> Values:
+    if asked.get("init_from"):
+        raise UsageError("--init-from and --resume with --checkpoint both give the first weights.")
+    if _same_folder(source, asked):
+        raise UsageError("--checkpoint starts a new run from those weights: add --run-dir NEW.")
+    if asked.get("preset", saved.get("preset")) != saved.get("preset"):
+        raise UsageError(f"--preset cannot apply over the settings of {source}; use plain flags.")
+    # Schedules that spanned the old run span the new one.
+    known = declared(settings_class)
+    return {
+        name: value
+        for name, value in saved.items()
+        if not (known[name].rules.horizon and value == saved.get("steps"))
+        and name not in ("init_from", "init_checkpoint")
+    }
+
+
+def _check_resumable(
+    settings_class: type, saved: Values, asked: Values, source: Path, game: GameInfo
+) -> None:
+    if not _same_folder(source, asked):
+        raise UsageError(
+            "--resume carries on in its own folder. Leave out --run-dir, or add "
+            "--checkpoint latest to start a new run there from the weights."
+        )
+    for name, entry in declared(settings_class).items():
+        if not entry.rules.fixed or name not in asked or name not in saved:
+            continue
+        same = game.answers_to(saved[name]) if name == "env" else asked[name] == saved[name]
+        if name == "network" and names_code(
+            saved[name]
+        ):  # it may have moved; its outputs are checked
+            same = asked[name].rpartition(":")[2] == saved[name].rpartition(":")[2]
+        if not same:
+            raise UsageError(
+                f"{entry.flag} cannot change on resume: {source} has {plain(saved[name])}, "
+                f"not {plain(asked[name])}. Leave it out, or start a new run."
+            )

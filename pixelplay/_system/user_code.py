@@ -1,0 +1,100 @@
+"""The user's Python files. A run folder may name one, but only the user may have it run.
+
+Code that the user has named once is remembered, so their own runs need no flag again.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pixelplay import scripts
+from pixelplay._errors import UsageError, suggestion
+
+_PREFIX = "_pixelplay_user_"
+imported: list[Path] = []  # a child process must import these before it meets their classes
+
+
+def split_reference(name: str, flag: str) -> tuple[Path, str] | None:
+    """The file and the function of `FILE.py:NAME`, or None for any other name."""
+    path, colon, function = name.rpartition(":")
+    if colon and path.endswith(".py"):
+        return Path(path).expanduser().resolve(), function
+    if colon and os.path.isfile(f"{path}.py") and function.isidentifier():
+        raise UsageError(f"{flag} {name} is not known. Did you mean {path}.py:{function}?")
+    if name.endswith(".py"):
+        raise UsageError(f"{flag} {name} needs the name of a function or class in it: {name}:NAME.")
+    return None
+
+
+def import_file(path: Path) -> ModuleType:
+    """The file as it is now: one that has been edited since its last import is run again."""
+    return _import(path, path.read_bytes())
+
+
+@functools.cache
+def _import(path: Path, source: bytes) -> ModuleType:
+    name = _PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # So that it can import its neighbours and, as scripts of the first release do, `envs`.
+    sys.path += [place for place in (str(path.parent), *scripts.__path__) if place not in sys.path]
+    try:
+        # Not through the loader, whose cache misses an edit within the same second.
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{path} failed to load: {type(error).__name__}: {error}") from None
+    imported.append(path)
+    return module
+
+
+def find_function(path: Path, function: str, flag: str) -> Callable[..., Any]:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}. Give its path with {flag}.")
+    module = import_file(path)
+    found = getattr(module, function, None)
+    if not callable(found):
+        hint = suggestion(function, vars(module))
+        raise UsageError(f"{path} has no function or class {function!r}.{hint}")
+    return found
+
+
+def user_function(name: str, flag: str) -> Callable[..., Any] | None:
+    """What `FILE.py:NAME` names, or None for any other name. `flag` is for the messages."""
+    reference = split_reference(name, flag)
+    return reference and find_function(*reference, flag)
+
+
+def names_code(name: str) -> bool:
+    """True for a script, `file.py:NAME`, and `module:Id-v0`, which Gymnasium would import."""
+    is_doom = name.lower().startswith("doom:") or name.lower().endswith(".cfg")
+    return name.endswith(".py") or (":" in name and not is_doom) or ".py:" in name
+
+
+def _marker(name: str) -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "pixelplay", "trusted", hashlib.sha256(os.fsencode(name)).hexdigest())
+
+
+def trust(name: str) -> None:
+    if names_code(name):
+        # Without a writable home the user just has to name the code each time.
+        with contextlib.suppress(OSError):
+            _marker(name).parent.mkdir(parents=True, exist_ok=True)
+            _marker(name).write_bytes(os.fsencode(name))
+
+
+def require_trusted(name: str, source: Path, setting: str = "env") -> None:
+    if names_code(name) and not _marker(name).exists():
+        raise UsageError(
+            f"the {'game' if setting == 'env' else setting} of {source} is Python code that you "
+            f"have not named before. If you trust it, add --{setting} {shlex.quote(name)}"
+        )

@@ -1,0 +1,115 @@
+"""The one conversion from a game's arrays to tensors on a device, and the types that it gives."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelplay._types import Episode, GameSpec, Observation, Step
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    if device.type == "cuda":
+        # From pinned memory the copy is queued, and the host need not wait for the GPU.
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+    return torch.from_numpy(array).to(device)
+
+
+class Inputs(NamedTuple):
+    """B observations, as a network takes them: `network(*inputs)`."""
+
+    frames: Tensor  # [B, *stack_shape], the oldest screen first; uint8 for pixels
+    extras: Tensor  # [B, num_extras] float32: game variables and last actions
+
+    @staticmethod
+    def of(observation: Observation, device: torch.device) -> "Inputs":
+        return Inputs(upload(observation.stack, device), upload(observation.extras, device))
+
+    @staticmethod
+    def cat(parts: Sequence["Inputs"]) -> "Inputs":
+        return Inputs(*map(torch.cat, zip(*parts, strict=True)))
+
+    def take(self, rows: slice | Tensor) -> "Inputs":
+        if isinstance(rows, slice):
+            return Inputs(self.frames[rows], self.extras[rows])
+        return Inputs(self.frames.index_select(0, rows), self.extras.index_select(0, rows))
+
+
+class TensorStep(NamedTuple):
+    """The result of one action in each of B environments."""
+
+    rewards: Tensor  # [B] the learning reward: scaled and clipped
+    terminal: Tensor  # [B] the return ends: game over or a lost life, never a time limit
+    ended: Tensor  # [B] the episode is over, for any reason
+    arrived: Inputs  # where the action led, even if the episode ended there
+    inputs: Inputs  # what to act on next: a new episode's start where one ended
+    episodes: list[Episode]  # those that ended, so the host knows of them without a read-back
+
+    @staticmethod
+    def of(step: Step, device: torch.device) -> "TensorStep":
+        arrived = inputs = Inputs.of(step.arrived, device)
+        if step.observation is not step.arrived:
+            inputs = Inputs.of(step.observation, device)
+        numbers = (upload(array, device) for array in (step.rewards, step.terminal, step.ended))
+        rewards, terminal, ended = numbers
+        return TensorStep(rewards, terminal, ended, arrived, inputs, step.episodes)
+
+
+class Choice(NamedTuple):
+    """What a policy chose for B environments."""
+
+    actions: Tensor  # [B]
+    values: Tensor  # [B] max Q, or V
+    state: Any = None  # to pass to the next `choose`
+    repeats: Tensor | None = None  # [B] frames to hold each action, if the policy picks that
+    details: dict[str, Tensor] | None = None  # more of [B], by name, for the loss and for --trace
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The actions and the repeats, as a game takes them."""
+        repeats = None if self.repeats is None else self.repeats.cpu().numpy()
+        return self.actions.cpu().numpy(), repeats
+
+
+class Policy(Protocol):
+    """What evaluation asks of a network."""
+
+    def initial_state(self, count: int) -> Any: ...
+
+    def restart(self, state: Any, ended: Tensor) -> Any: ...
+
+    def choose(
+        self, inputs: Inputs, state: Any, epsilon: float = 0.0, greedy: bool = False
+    ) -> Choice: ...
+
+
+class TensorGames:
+    """A batch of games that takes and gives tensors on `device`. Only the actions come back."""
+
+    def __init__(self, games: Any, device: torch.device) -> None:
+        self._games, self._device = games, device
+        self.spec: GameSpec = games.spec
+        self.inputs = Inputs.of(games.observation, device)
+
+    def __len__(self) -> int:
+        return len(self._games)
+
+    def send(self, choice: Choice) -> None:
+        """The first half of a `step`. Games on other cores play until `receive`."""
+        self._games.send(*choice.arrays())
+
+    def receive(self) -> TensorStep:
+        step = TensorStep.of(self._games.receive(), self._device)
+        self.inputs = step.inputs
+        return step
+
+    def step(self, choice: Choice) -> TensorStep:
+        self.send(choice)
+        return self.receive()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._games.close()

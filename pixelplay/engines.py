@@ -1,0 +1,44 @@
+"""What `envs.py` and `adapters.py` stand on: finding and starting games, and using many cores."""
+
+from pixelplay._atari_names import atari_games, find_rom
+from pixelplay._games import doom_config, doom_engine
+from pixelplay._games.doom_actions import action_set
+from pixelplay._games.gym_loading import load_gym_env, own_time_limit, shows_images
+from pixelplay._games.split_batch import SplitBatch
+from pixelplay._games.stepping import Stepper
+from pixelplay._system.machine import own_cores
+from pixelplay._system.user_code import split_reference
+
+canonical_doom_name = doom_config.canonical_name
+doom_defaults = doom_config.scenario_defaults
+doom_variable_scale = doom_config.default_scale
+is_doom = doom_config.is_doom
+load_doom_scenario = doom_config.load_scenario
+refuse_near_doom_names = doom_config.refuse_near_misses
+DoomEngine = doom_engine.Engine
+DoomScenario = doom_config.Scenario
+doom_errors = doom_engine.engine_errors
+prepare_for_doom_engines = doom_engine.prepare_for_engines
+
+__all__ = [
+    "DoomEngine",
+    "DoomScenario",
+    "SplitBatch",
+    "Stepper",
+    "action_set",
+    "atari_games",
+    "canonical_doom_name",
+    "doom_defaults",
+    "doom_errors",
+    "doom_variable_scale",
+    "find_rom",
+    "is_doom",
+    "load_doom_scenario",
+    "load_gym_env",
+    "own_cores",
+    "own_time_limit",
+    "prepare_for_doom_engines",
+    "refuse_near_doom_names",
+    "shows_images",
+    "split_reference",
+]

@@ -1,0 +1,76 @@
+"""T steps of B environments, as the on-policy learners need them. All is on the run's device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixelplay import Choice, Inputs, TensorStep
+
+
+class Rollout:
+    def __init__(self, first_state: Any) -> None:
+        self.first_state = first_state  # the network's memory before the first step
+        self.inputs: list[Inputs] = []
+        self.choices: list[Choice] = []
+        self.steps: list[TensorStep] = []
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def add(self, inputs: Inputs, choice: Choice, step: TensorStep) -> None:
+        self.inputs.append(inputs)
+        self.choices.append(choice)
+        self.steps.append(step)
+
+    def stack(self, name: str) -> Tensor:
+        """A field of the steps, of the choices or of their details, as [T, B]."""
+        if name in TensorStep._fields or name in Choice._fields:
+            records = self.steps if name in TensorStep._fields else self.choices
+            return torch.stack([getattr(record, name) for record in records])
+        return torch.stack([(choice.details or {})[name] for choice in self.choices])
+
+    def discounts(self, gamma: float | Tensor) -> Tensor:
+        """[T, B]: gamma ([] or [T, B]), or 0 where the return ends."""
+        return gamma * ~self.stack("terminal")
+
+    def edges(self) -> Tensor:
+        """[E]: the steps, numbered t * B + b, whose next state is not the rollout's next one.
+
+        Those are the ones cut by a time limit, and the last. The host knows which, so their
+        number is no read-back.
+        """
+        count, total = len(self.inputs[0].frames), len(self)
+        cut = [
+            t * count + episode.env
+            for t, step in enumerate(self.steps[:-1])
+            for episode in step.episodes
+            if episode.end == "truncated"
+        ]
+        rows = torch.tensor([*cut, *range((total - 1) * count, total * count)])
+        return rows.to(self.inputs[0].frames.device, non_blocking=True)
+
+    def arrivals(self, edges: Tensor) -> Inputs:
+        """[E]: where the steps that `edges` gave led."""
+        if len(edges) == len(self.inputs[0].frames):
+            return self.steps[-1].arrived
+        return Inputs.cat([step.arrived for step in self.steps]).take(edges)
+
+    @torch.no_grad()
+    def next_values(
+        self, value: Callable[[Inputs, Any], Tensor], everywhere: bool = False
+    ) -> Tensor:
+        """[T, B]: the value of the state that each step led to. At a terminal it means nothing.
+
+        `value(inputs, memory)` is asked at the edges, or `everywhere`; the rest are the values
+        that were computed while acting. The memory is read, never advanced.
+        """
+        values = self.stack("values").roll(-1, 0)
+        memory = None if self.choices[0].state is None else self.stack("state").flatten(0, 1)
+        if everywhere:
+            return value(Inputs.cat([step.arrived for step in self.steps]), memory).view_as(values)
+        edges = self.edges()
+        found = value(self.arrivals(edges), None if memory is None else memory[edges])
+        values.view(-1)[edges] = found
+        return values

@@ -1,0 +1,91 @@
+"""The settings that several algorithms share. A docstring's first line heads a group in --help."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pixelplay import TrainingSettings, UsageError, WorkerSettings, setting
+
+_ENCODERS = ("nature", "nips", "small", "kung-fu", "residual", "mlp")
+
+# fmt: off
+
+
+@dataclass(kw_only=True)
+class EncoderSettings(TrainingSettings):
+    """The network."""
+
+    network: str = setting("nature", "the encoder, or a function of yours from the input's shape "
+                           "to a module; vectors take mlp", choices=_ENCODERS, fixed=True,
+                           code=True, metavar="|".join([*_ENCODERS, "FILE.py:NAME"]))
+
+
+@dataclass(kw_only=True)
+class QLearningSettings(EncoderSettings):
+    """Q-learning."""
+
+    epsilon_start: float = setting(1.0, "chance of a random action, at first", at_least=0,
+                                   at_most=1)
+    epsilon_end: float = setting(0.1, "chance of a random action in the end", at_least=0, at_most=1)
+    epsilon_steps: int = setting(1_000_000, "steps over which that chance falls", at_least=0,
+                                 replaces="epsilon_episodes")
+    epsilon_episodes: int | None = setting(None, "episodes over which it falls, in place of steps",
+                                           at_least=1)
+    epsilon_schedule: str = setting("linear", "the shape of epsilon's fall",
+                                    choices=("linear", "exponential"))
+    eval_epsilon: float = setting(0.05, "chance of a random action in evaluation", at_least=0,
+                                  at_most=1)
+    target_every: int = setting(10_000, "steps between copies to the target network", at_least=0,
+                                replaces="target_every_episodes")
+    target_every_episodes: int | None = setting(None, "episodes between those copies, in place of "
+                                                "steps", at_least=1)
+    batch_size: int = setting(32, "transitions in an update", at_least=1, at_most=65_536)
+    loss: str = setting("huber", "the penalty on a TD error e: Huber with threshold 1, e^2, "
+                        "e^2 / 2, or e^2 / actions",
+                        choices=("huber", "squared", "half-squared", "squared-per-action"))
+    loss_reduction: str = setting("sum", "how the penalties of a batch combine",
+                                  choices=("sum", "mean"))
+    dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
+
+
+@dataclass(kw_only=True)
+class RepeatSettings:
+    """Learned action repeats."""
+
+    repeats: tuple[int, ...] = setting(
+        (), "the agent also picks how many frames to hold its action, from this list, in place "
+        "of --frame-skip; a single N means 1 to N", at_least=1, at_most=1000, fixed=True)
+    discount_by_repeat: bool = setting(False, "discount by gamma ** repeat, not once a step")
+
+    @property
+    def learns_repeats(self) -> bool:
+        return bool(self.repeats)
+
+
+@dataclass(kw_only=True)
+class ActorCriticSettings(WorkerSettings, EncoderSettings):
+    """Actor-critic."""
+
+    critic_coef: float = setting(1.0, "weight of the value loss, (G - V)^2 / 2", at_least=0)
+    entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    center_policy_gradient: bool = setting(False, "the policy's weights learn only from how a "
+                                           "state differs from the rest of its batch")
+
+    lr: float = 7e-4
+    lr_end_fraction: float = 0.0
+    clip: float = 40.0
+    classic_eps: ClassVar[dict[str, float]] = WorkerSettings.classic_eps | {"rmsprop": 0.1}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.center_policy_gradient and self.rollout * self.num_envs == 1:
+            raise UsageError("--center-policy-gradient compares the steps of a batch, and this one "
+                             "has a single step. Raise --rollout or --num-envs, or turn it off.")
+
+
+@dataclass(kw_only=True)
+class MemorySettings:
+    """Memory."""
+
+    lstm: bool = setting(False, "put an LSTM after the encoder", fixed=True)
+    lstm_size: int = setting(256, "its width", at_least=1, at_most=16_384, fixed=True,
+                             needs=("--lstm", lambda settings: settings.lstm))
