@@ -1,41 +1,66 @@
 """Checks every script on a GPU against the CPU, and measures it beside Stable-Baselines3.
 
-It stops after 9 minutes, and says what it had no time for. The exit status is 1 if a check failed
-or was not reached; a speed below its target is only reported.
+Each figure is printed as soon as it is known. It stops after 9 minutes, and says what it had no
+time for; --only runs that. The exit status is 1 if a check failed or was not reached.
 """
 
 import argparse
 import contextlib
-import functools
 import importlib
 import io
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import ale_py
+import numpy as np
 import torch
-from measuring import machine, ours, peer, save, take_turns, time_to_score
+from measuring import machine, ours, peer, save, time_to_score
+from torch.overrides import TorchFunctionMode
 
+import pixelplay
 from pixelplay._run.checkpoints import read_weights
 from pixelplay._run.folder import read_meta
+from pixelplay._system.machine import allowed_cores
+from pixelplay.scripts import replay
 
 _LIMIT_SECONDS = 8 * 60 + 45
 # SGD, because Adam turns a rounding error in a tiny gradient into a whole step. Random actions
 # where there can be, because one flipped choice leads to other games.
 _SHORT_RUN = (
     "--env boxes --network small --resolution 42x42 --num-envs 4 --seed 1 --optimizer sgd "
-    "--lr 1e-3 --lr-end-fraction 0.5 --eval-every 0 --game-processes 0"
+    "--lr 1e-3 --lr-end-fraction 0.5 --eval-every 0 --game-processes 0 --threads 1 "
+    "--precision float32"
 )
 _CHECKS = {
-    "train_dqn": "--learning-starts 200 --replay-size 1k --double --n-step 3 --epsilon-end 1",
+    "train_dqn": "--learning-starts 200 --replay-size 1k --double --n-step 3 --epsilon-end 1 "
+    "--prioritized --priority-exponent 0 --shift 1 --exploration-hold 5",
     "train_async_dqn": "--workers 1 --rollout 5 --lstm --epsilon-end 1",
     "train_a3c": "--workers 1 --repeats 3",
     "train_option_critic": "--workers 1 --option-epsilon 1",
 }
 _TOLERANCE = 0.05  # of the distance that the weights moved
+_BFLOAT16_TOLERANCE = 0.3
+_LOCKSTEP = "--noop-max 0 --no-fire-reset"  # which ale-py's threads can follow
+
+Figures = Iterator[tuple[str, Any]]
+
+
+class _HostDraws(TorchFunctionMode):
+    """Makes a GPU's run draw the CPU's random numbers, so that both play the same games."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if function in (torch.rand, torch.randint, torch.randperm) and "device" in kwargs:
+            device = kwargs.pop("device")
+            return function(*args, **kwargs).to(device)
+        return function(*args, **kwargs)
 
 
 class _OutOfTime(BaseException):
@@ -53,56 +78,99 @@ def _train(script: str, flags: str, run: Path) -> tuple[torch.Tensor, str]:
     return torch.cat([tensor.flatten().float() for tensor in tensors]), warnings.getvalue()
 
 
-def check(script: str, device: str, scratch: Path) -> dict[str, Any]:
-    flags, results = f"{_SHORT_RUN} {_CHECKS[script]}", {}
+def check(script: str, device: str, scratch: Path) -> Figures:
+    flags = f"{_SHORT_RUN} {_CHECKS[script]}"
     start, _ = _train(script, f"{flags} --steps 1 --device cpu", scratch / "start")
-    expected, _ = _train(script, f"{flags} --steps 400 --device cpu", scratch / "cpu")
-    for name, switch in {"eager": "--no-cuda-graphs", "graphs": "--cuda-graphs"}.items():
-        found, warnings = _train(
-            script, f"{flags} --steps 400 --device {device} {switch}", scratch / name
-        )
-        error = float((found - expected).norm() / (expected - start).norm())
-        results[f"{name}_error"] = error
-        results[f"{name}_ok"] = error < _TOLERANCE and "CUDA graph" not in warnings
+
+    def trained(name: str, more: str) -> tuple[torch.Tensor, str]:
+        return _train(script, f"{flags} --steps 400 --device {device} {more}", scratch / name)
+
+    def compare(name: str, found: tuple[torch.Tensor, str], expected: torch.Tensor) -> Figures:
+        error = float((found[0] - expected).norm() / (expected - start).norm())
+        tolerance = _BFLOAT16_TOLERANCE if name == "bfloat16" else _TOLERANCE
+        yield f"{name}_error", error
+        yield f"{name}_ok", error < tolerance and "CUDA graph" not in found[1]
+
+    with _HostDraws():
+        on_cpu, like_it = trained("cpu", "--device cpu"), trained("like-cpu", "--no-cuda-graphs")
+    yield from compare("eager", like_it, on_cpu[0])
+    eager, _ = trained("eager", "--no-cuda-graphs")
+    yield from compare("graphs", trained("graphs", ""), eager)
+    yield from compare("bfloat16", trained("bfloat16", "--precision bfloat16"), eager)
+
+    if script == "train_dqn":
+        with mock.patch.object(replay, "has_room", return_value=False):
+            weights, _ = trained("host", "")
+    else:
+        weights, _ = trained("threads", "--workers 2 --parallel threads --precision auto")
+    moved = bool(0 < (weights - start).norm() < torch.inf)
+    yield "host_replay_ok" if script == "train_dqn" else "threads_ok", moved
+
     # There and back, with each optimiser that a preset uses, so that their state travels too.
     for optimizer in ("adam", "radam", "rmsprop"):
         run, said = scratch / optimizer, ""
-        for steps, where in ((400, device), (800, "cpu"), (1200, device)):
+        for steps, where in ((300, device), (340, "cpu"), (460, device)):
             more = f"--optimizer {optimizer} --steps {steps} --device {where}"
             said += _train(script, f"{flags} {more}", run)[1]
-        results[f"{optimizer}_ok"] = (
-            len(read_meta(run)["resumes"]) == 2 and "CUDA graph" not in said
-        )
-    return results
+        yield f"{optimizer}_ok", len(read_meta(run)["resumes"]) == 2 and "CUDA graph" not in said
+    agent = pixelplay.load(run, device=device)
+    yield "load_ok", agent.act(agent.make_env().reset(seed=1)[0]) is not None
 
 
-def speeds(device: str, scale: float) -> dict[str, Callable[[], dict[str, Any]]]:
-    def dqn() -> dict[str, Any]:
-        contenders = {
-            "ours": lambda: ours("train_dqn", "--learning-starts 400", 1600, steps(40_000), device),
-            "peer": lambda: peer("dqn", 640, steps(8000), device),
-        }
-        found = take_turns("dqn", contenders, rounds=1)
-        return found | {"ratio": found["ours"] / found["peer"], "target_ratio": 5}
-
-    def on_policy() -> dict[str, Any]:
-        lengths = max(4096, steps(24_576)), max(4096, steps(120_000))
-        contenders = {
-            "pqn": lambda: ours("train_async_dqn", "--preset pqn", *lengths, device),
-            "a3c": lambda: ours("train_a3c", "--network nature --num-envs 128", *lengths, device),
-            "peer_a2c": lambda: peer("a2c", 400, steps(8000), device),
-        }
-        return take_turns("rollouts", contenders, rounds=1) | {"target": 12_000}
-
-    def steps(count: int) -> int:
-        return round(count * scale)
-
-    return {"dqn": dqn, "on_policy": on_policy}
+def emulator_speed(steps: int) -> float:
+    """Of ale-py's own threads, with nothing to learn: the most that any agent could reach."""
+    count = 4 * allowed_cores()
+    games = ale_py.AtariVectorEnv("pong", count, num_threads=allowed_cores(), stack_num=1)
+    games.reset()
+    actions = np.random.default_rng(1).integers(6, size=(max(1, steps // count), count))
+    started = time.perf_counter()
+    for row in actions:
+        games.step(row)
+    return actions.size / (time.perf_counter() - started)
 
 
-def pong(device: str, scale: float, scratch: Path) -> dict[str, Any]:
-    flags = f"--preset gpu --steps 1M --eval-every 100k --seed 1 --device {device}"
-    return time_to_score(flags, 150 * scale, scratch) | {"target_seconds": 120}
+class Speeds:
+    """Steps a second on Pong."""
+
+    def __init__(self, device: str, scale: float) -> None:
+        self._device, self._scale = device, scale
+
+    def _steps(self, count: int) -> int:
+        return round(count * self._scale)
+
+    def _of_gpu_preset(self, more: str = "", steps: int = 100_000) -> float:
+        flags = f"--preset gpu --learning-starts 2k {more}"
+        return ours("train_dqn", flags, 4096, self._steps(steps), self._device)
+
+    def dqn(self) -> Figures:
+        speed = ours("train_dqn", "--learning-starts 400", 1600, self._steps(30_000), self._device)
+        yield "ours", speed
+        yield "peer", (theirs := peer("dqn", 640, self._steps(5000), self._device))
+        yield "ratio", speed / theirs
+
+    def batched(self) -> Figures:
+        yield "emulator", (most := emulator_speed(self._steps(60_000)))
+        lengths = max(4096, self._steps(16_384)), max(4096, self._steps(100_000))
+        for name, measure in {
+            "gpu_preset": self._of_gpu_preset,
+            "pqn": lambda: ours("train_async_dqn", "--preset pqn", *lengths, self._device),
+            "a3c": lambda: ours(
+                "train_a3c", "--network nature --num-envs 128", *lengths, self._device
+            ),
+        }.items():
+            yield name, (speed := measure())
+            yield f"{name}_share_of_emulator", speed / most
+
+    def tricks(self) -> Figures:
+        """The `gpu` preset with all of them, and then without one at a time."""
+        yield "all", self._of_gpu_preset(_LOCKSTEP)
+        yield "helper_processes", self._of_gpu_preset()
+        yield "no_graphs", self._of_gpu_preset(f"{_LOCKSTEP} --no-cuda-graphs", 40_000)
+        yield "float32", self._of_gpu_preset(f"{_LOCKSTEP} --precision float32")
+
+    def pong(self, run: Path) -> Figures:
+        flags = f"--preset gpu --steps 1M --eval-every 200k --seed 1 --device {self._device}"
+        yield from time_to_score(flags, 150 * self._scale, run).items()
 
 
 def _give_up(*_: object) -> None:
@@ -112,7 +180,7 @@ def _give_up(*_: object) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu tries out the benchmark itself")
-    parser.add_argument("--only", nargs="+", choices=[*_CHECKS, "dqn", "on_policy", "pong"])
+    parser.add_argument("--only", nargs="+", choices=[*_CHECKS, "dqn", "batched", "pong", "tricks"])
     parser.add_argument("--scale", type=float, default=1, help="multiplies what is timed")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
@@ -125,26 +193,37 @@ def main() -> int:
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(_LIMIT_SECONDS)
     with tempfile.TemporaryDirectory() as scratch:
-        parts: dict[str, Callable[[], dict[str, Any]]] = {
-            **{
-                name: functools.partial(check, name, device, Path(scratch, name))
-                for name in _CHECKS
-            },
-            **speeds(device, arguments.scale),
-            "pong": functools.partial(pong, device, arguments.scale, Path(scratch, "pong")),
+        speeds = Speeds(device, arguments.scale)
+        parts: dict[str, Figures] = {
+            **{name: check(name, device, Path(scratch, name)) for name in _CHECKS},
+            "dqn": speeds.dqn(),
+            "batched": speeds.batched(),
+            "pong": speeds.pong(Path(scratch, "pong")),
+            "tricks": speeds.tricks(),
         }
-        names = [name for name in parts if name in (arguments.only or parts)]
+        missed = [name for name in parts if name in (arguments.only or parts)]
+
+        def record(part: str, name: str, figure: Any) -> bool:
+            results.setdefault(part, {})[name] = figure
+            print(
+                f"{part:20}{name:30}{f'{figure:.4g}' if isinstance(figure, float) else figure}",
+                flush=True,
+            )
+            save(results, arguments.json)
+            return name.endswith("_ok") and not figure
+
         with contextlib.suppress(_OutOfTime):
-            for name in names:
+            for part in list(missed):
                 try:
-                    results[name] = parts[name]()
-                except Exception as error:  # the other parts are still worth having
-                    results[name] = {"ran_ok": False, "error": str(error)}
-                failed |= not all(ok for key, ok in results[name].items() if key.endswith("_ok"))
-                print(name, results[name], flush=True)
-    if missed := [name for name in names if name not in results]:
+                    for name, figure in parts[part]:
+                        failed |= record(part, name, figure)
+                except Exception:  # the other parts are still worth having
+                    record(part, "error", traceback.format_exc())
+                    failed |= record(part, "ran_ok", False)
+                missed.remove(part)
+    signal.alarm(0)
+    if missed:
         print(f"No time was left for: {', '.join(missed)}")
-    save(results, arguments.json)
     return int(failed or bool(_CHECKS.keys() & missed))
 
 

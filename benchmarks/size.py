@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 import psutil
+import torch
 from launches import Launch, check_logs, expect, saved_step
 from measuring import machine, rows, save
 
-import envs
-from pixelplay import GameSettings, Resolution
-from replay import PrioritizedReplay, Replay
+from pixelplay import GameSettings, Resolution, TensorStep
+from pixelplay.scripts import envs, replay
 
 _FULL = 1_000_000
 _SAVE_EVERY = 250_000  # the default
@@ -82,25 +82,28 @@ def full_replay(run: Path) -> dict[str, Any]:
     }
 
 
-def sampling(kind: type[Replay]) -> dict[str, float]:
+def sampling(exponent: float | None) -> dict[str, float]:
     """Median microseconds for a batch of 32. The two sizes take turns."""
-    settings = GameSettings(env="boxes", resolution=Resolution(84, 84))
-    rng, count = np.random.default_rng(1), 64
+    settings, cpu, count = (
+        GameSettings(env="boxes", resolution=Resolution(84, 84)),
+        torch.device("cpu"),
+        64,
+    )
     with envs.make(settings, count, seed=1) as games:
-        replays = {
-            "100k": kind(games.spec, _FULL // 10, count),
-            "1M": kind(games.spec, _FULL, count),
+        buffers = {
+            name: replay.ReplayBuffer(games.spec, size, count, cpu, priority_exponent=exponent)
+            for name, size in {"100k": _FULL // 10, "1M": _FULL}.items()
         }
-        actions, step = np.zeros(count, np.int64), games.step(np.zeros(count, np.int64))
-    for replay in replays.values():
-        replay.begin(step.observation)
-        while replay.slots_written < replay.ring_size:
-            replay.add(actions, step)
-    times: dict[str, list[float]] = {name: [] for name in replays}
+        step = TensorStep.of(games.step(np.zeros(count, np.int64)), cpu)
+    for buffer in buffers.values():
+        buffer.begin(step.inputs)
+        while buffer.slots_written < buffer.ring_size:
+            buffer.add(torch.zeros(count), step)
+    times: dict[str, list[float]] = {name: [] for name in buffers}
     for _ in range(2000):
-        for name, replay in replays.items():
+        for name, buffer in buffers.items():
             started = time.perf_counter()
-            replay.sample(32, rng)
+            buffer.sample(32, 1, 0.99)
             times[name].append(1e6 * (time.perf_counter() - started))
     medians = {name: statistics.median(each) for name, each in times.items()}
     return medians | {"ratio": medians["1M"] / medians["100k"]}
@@ -135,7 +138,7 @@ def main() -> None:
         for part in sorted(arguments.only, key=parts.index):
             results[part] = {
                 "full": lambda: full_replay(runs / "full"),
-                "sampling": lambda: {k.__name__: sampling(k) for k in (Replay, PrioritizedReplay)},
+                "sampling": lambda: {"uniform": sampling(None), "prioritized": sampling(0.6)},
                 "long": lambda: long_run(f"--env {arguments.env} --seed 1", runs / "long"),
             }[part]()
             print(f"{part}: {results[part]}", flush=True)

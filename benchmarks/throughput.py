@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 from measuring import Measurement, machine, ours, peer, save, take_turns
 
-import envs
 from pixelplay import GameSettings
+from pixelplay.scripts import envs
 
 
 def game_speed(name: str, steps: int) -> float:
     """Preprocessed steps a second of random play, in one thread."""
-    defaults = envs.describe(name).defaults
-    with envs.make(GameSettings(env=name, **defaults), 16, seed=1) as games:
+    with envs.make(GameSettings(env=name), 16, seed=1) as games:
         actions = np.random.default_rng(1).integers(games.spec.num_actions, size=(steps // 16, 16))
         started = time.perf_counter()
         for row in actions:

@@ -1,0 +1,136 @@
+"""What each speed trick is worth on a CPU: steps a second with it and without. Linux only.
+
+The two runs are alive together and take turns of half a second, so that a change in the machine's
+speed reaches both. With --against, the other run is another checkout's. Run it on an idle machine.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from measuring import ROOT, machine, rows, save
+
+_TURN_SECONDS = 0.5
+_COMMON = "--device cpu --seed 1 --eval-every 0 --save-every 0 --log-every 32"
+_PUBLISHED = "--env Pong --learning-starts 400"
+_FAST = "--env Pong --preset fast --learning-starts 1k"
+_LOCKSTEP = f"{_FAST} --noop-max 0 --no-fire-reset"
+_NO_KERNELS = "from pixelplay._compute import kernels; kernels.library = lambda: None; "
+
+
+class Trick(NamedTuple):
+    flags: str  # of train_dqn.py
+    warm_up: int
+    off: str = ""  # Python that turns it off
+    off_flags: str = ""  # or flags that do
+    both: str = ""  # Python for both runs
+
+
+TRICKS = {
+    "kernels": Trick(_PUBLISHED, 500, _NO_KERNELS),
+    "kernels-fast": Trick(_FAST, 1200, _NO_KERNELS),
+    "rmsprop": Trick(
+        _PUBLISHED,
+        500,
+        "from pixelplay._compute import update_rules as r; r._compiled_rmsprop = r._plain_rmsprop",
+    ),
+    "channels-last": Trick(
+        _PUBLISHED, 500, "torch.channels_last = torch.contiguous_format", both=_NO_KERNELS
+    ),
+    "fused-adam": Trick(
+        _FAST,
+        1200,
+        "from pixelplay._compute import update_rules as r; "
+        "r.adam = lambda *a, adam=r.adam, **k: adam(*a, **k | {'fused': False})",
+    ),
+    # Dead units' averages take about 800 updates to become denormal.
+    "denormals": Trick(_FAST, 18_000, "torch.set_flush_denormal = lambda _: None"),
+    "allocator": Trick(
+        _PUBLISHED, 500, "from pixelplay._system import devices; devices.ctypes = None"
+    ),
+    "game-process": Trick(_FAST, 1200, off_flags="--game-processes 0"),
+    "atari-threads": Trick(
+        _LOCKSTEP,
+        1200,
+        "from pixelplay.scripts import envs; envs._AtariThreads.can_follow = lambda *_: False",
+    ),
+    "doom-threads": Trick(
+        "--env doom:basic --preset fast --learning-starts 1k",
+        1200,
+        "from pixelplay import engines; "
+        "engines.Stepper = lambda _, Stepper=engines.Stepper: Stepper(1)",
+    ),
+}
+
+
+def _step(run: Path) -> int:
+    return max((int(row["step"]) for row in rows(run, "progress") if row["lr"]), default=0)
+
+
+def in_turns(trick: Trick, other: Path, seconds: float) -> dict[str, float]:
+    """Steps a second of this checkout with the trick, and of `other` without."""
+    sides = {"on": (ROOT, "", ""), "off": (other, trick.off, trick.off_flags)}
+    with contextlib.ExitStack() as stack:
+        scratch, groups = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+        for name, (checkout, python, flags) in sides.items():
+            program = f"import torch\n{trick.both}\n{python}\nimport train_dqn\ntrain_dqn.main()"
+            words = [*f"{_COMMON} {trick.flags} {flags} --run-dir".split(), str(scratch / name)]
+            process = subprocess.Popen(
+                [sys.executable, "-c", program, *words],
+                cwd=checkout,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.enter_context(process)
+            stack.callback(os.killpg, process.pid, signal.SIGCONT)
+            stack.callback(process.terminate)
+            while _step(scratch / name) < trick.warm_up:
+                if process.poll() is not None:
+                    raise subprocess.CalledProcessError(process.returncode, program)
+                time.sleep(0.5)
+            os.killpg(process.pid, signal.SIGSTOP)
+            groups[name] = process.pid
+
+        first, awake = {name: _step(scratch / name) for name in sides}, dict.fromkeys(sides, 0.0)
+        while awake["off"] < seconds:
+            for name, group in groups.items():
+                started = time.monotonic()
+                os.killpg(group, signal.SIGCONT)
+                time.sleep(_TURN_SECONDS)
+                os.killpg(group, signal.SIGSTOP)
+                awake[name] += time.monotonic() - started
+        return {name: (_step(scratch / name) - first[name]) / awake[name] for name in sides}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TRICKS, default=list(TRICKS))
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="compare with its DQN")
+    parser.add_argument("--seconds", type=float, default=20, help="that each run is timed for")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    arguments = parser.parse_args()
+
+    results, chosen = machine(), {name: TRICKS[name] for name in arguments.only}
+    if arguments.against:
+        shifted = Trick(f"{_FAST} --shift-starts 0", 1200)
+        chosen = {
+            "fast": Trick(_FAST, 1200),
+            "shifted": shifted,
+            "published": Trick(_PUBLISHED, 500),
+        }
+    for name, trick in chosen.items():
+        found = results[name] = in_turns(trick, arguments.against or ROOT, arguments.seconds)
+        found["ratio"] = found["on"] / found["off"]
+        print(f"{name:16}{found['on']:8,.0f}{found['off']:8,.0f}{found['ratio']:8.2f}", flush=True)
+    save(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()
