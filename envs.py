@@ -268,7 +268,10 @@ class Batch:
 
 
 class _AtariThreads:
-    """The very steps that a `Batch` would give, played on ale-py's own C++ threads."""
+    """The very steps that a `Batch` would give, played on ale-py's own C++ threads.
+
+    Only the screen of a game that is over is stale, and nothing is learned from that.
+    """
 
     @staticmethod
     def can_follow(settings: GameSettings, game: Environment) -> bool:

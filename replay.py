@@ -182,7 +182,11 @@ class ReplayBuffer:
         """
         if not isinstance(n, Tensor) and not 1 <= n <= self._longest_n:
             raise ValueError(f"n must be from 1 to longest_n, {self._longest_n}, not {n}")
-        n, gamma, beta = (torch.as_tensor(x, device=self._home) for x in (n, gamma, beta))
+        # Filled in, because a CUDA graph cannot copy a number from the host.
+        n, gamma, beta = (
+            x.to(self._home) if isinstance(x, Tensor) else torch.full((), x, device=self._home)
+            for x in (n, gamma, beta)
+        )
         fractions = self._fractions(count)
         if self._exponent is not None:
             fractions = (fractions + torch.arange(count, device=self._home)) / count

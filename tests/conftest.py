@@ -15,6 +15,7 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"):
         monkeypatch.delenv(name, raising=False)
     torch.set_num_threads(1)
+    torch.manual_seed(0)
 
 
 @pytest.fixture

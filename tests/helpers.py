@@ -16,12 +16,12 @@ import torch
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import envs
-import train_a3c
-from pixelplay import GameSettings
+from pixelplay import Episode, GameSettings, Inputs, TensorStep
 from pixelplay._run.checkpoints import read_weights
 from pixelplay._run.tensor_files import read_tensors
+from pixelplay.scripts import envs, train_a3c
 
+CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[1]
 WORKER_SCRIPTS = ["train_async_dqn", "train_a3c", "train_option_critic"]
 SCRIPTS = ["train_dqn", *WORKER_SCRIPTS]
@@ -158,6 +158,20 @@ def a3c_loss(network, rollout, settings):
 
 
 def make_games(name, count=1, seed=1, **settings):
-    game = envs.describe(name)
-    defaults = {key: value for key, value in game.defaults.items() if key != "network"}
-    return envs.make(GameSettings(env=game.name, **defaults | settings), count, seed)
+    return envs.make(GameSettings(env=name, **settings), count, seed)
+
+
+def random_inputs(spec, count, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    frames = torch.randint(256, (count, *spec.stack_shape), generator=generator, dtype=torch.uint8)
+    return Inputs(frames, torch.ones(count, spec.num_extras))
+
+
+def step_of(rewards, terminal, ended, arrived, inputs=None):
+    """A step made by hand, with the episodes that a game would list."""
+    rewards, terminal, ended = map(torch.as_tensor, (rewards, terminal, ended))
+    episodes = [
+        Episode(env, 0, 0, 0, "terminated" if terminal[env] else "truncated")
+        for env in ended.nonzero()[:, 0].tolist()
+    ]
+    return TensorStep(rewards.float(), terminal, ended, arrived, inputs or arrived, episodes)

@@ -6,17 +6,14 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import a3c_loss
+from helpers import a3c_loss, random_inputs, step_of
 from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-import models
-import train_a3c
-import train_dqn
-from pixelplay import GameSpec, Observation, Rollout, Step
-from replay import Transitions
+from pixelplay import GameSpec
+from pixelplay.scripts import replay, rollouts, train_a3c, train_dqn
 
 SPEC = GameSpec((1, 84, 84), 4, 0, 6)
 
@@ -27,8 +24,7 @@ class Shapes(gymnasium.Env):
 
 
 def screens(rng, count):
-    stack = rng.integers(256, size=(count, 4, 84, 84), dtype=np.uint8)
-    return Observation(stack, np.zeros((count, 0), np.float32))
+    return random_inputs(SPEC, count, seed=int(rng.integers(2**31)))
 
 
 def in_our_order(tensor):
@@ -38,8 +34,8 @@ def in_our_order(tensor):
     return tensor.view(512, 64, 7, 7).permute(0, 2, 3, 1).flatten(1)
 
 
-def with_weights_of(theirs, kind):
-    ours = models.build(SPEC, models.Architecture(kind=kind))
+def with_weights_of(theirs, script):
+    ours = script.build_network(SPEC, script.Settings(network="nature"))
     with torch.no_grad():
         for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
             mine.copy_(in_our_order(other))
@@ -59,19 +55,23 @@ def test_dqn(monkeypatch):
     with torch.no_grad():
         for parameter in peer.q_net_target.parameters():
             parameter.add_(0.02 * torch.randn_like(parameter))
-    network, target = with_weights_of(peer.q_net, "q"), with_weights_of(peer.q_net_target, "q")
+    network, target = (
+        with_weights_of(peer.q_net, train_dqn),
+        with_weights_of(peer.q_net_target, train_dqn),
+    )
 
     before, after = screens(rng, 16), screens(rng, 16)
     actions, done = rng.integers(6, size=16), (rng.random(16) < 0.3).astype(np.float32)
     rewards = rng.normal(0, 1.5, 16).astype(np.float32)  # errors on both sides of Huber's bend
-    arrays = before.stack, actions[:, None], after.stack, done[:, None], rewards[:, None]
-    samples = ReplayBufferSamples(*map(torch.from_numpy, arrays))
+    arrays = before.frames, actions[:, None], after.frames, done[:, None], rewards[:, None]
+    samples = ReplayBufferSamples(*map(torch.as_tensor, arrays))
     monkeypatch.setattr(peer.replay_buffer, "sample", lambda *_, **__: samples)
     peer.train(gradient_steps=1, batch_size=16)
 
-    batch = Transitions(before, actions, rewards, 0.99 * (1 - done), after, np.arange(16))
-    loss, _, _ = train_dqn.dqn_loss(
-        network, batch, target(after).detach(), train_dqn.Settings(loss_reduction="mean")
+    numbers = map(torch.as_tensor, (actions, rewards, 0.99 * (1 - done)))
+    batch = replay.Batch(before, *numbers, after, torch.ones(16), torch.arange(16))
+    loss, _, _ = train_dqn.td_loss(
+        network, target, batch, train_dqn.Settings(loss_reduction="mean")
     )
     loss.backward()
     assert loss.item() == pytest.approx(peer.logger.name_to_value["train/loss"], rel=1e-5)
@@ -91,21 +91,28 @@ def test_a3c(lambda_):
         seed=0,
     )
     peer.set_logger(Logger(None, []))
-    network = with_weights_of(peer.policy, "actor-critic")
+    network = with_weights_of(peer.policy, train_a3c)
     value = copy.deepcopy(peer.policy).requires_grad_(False).predict_values
 
-    rollout, observation = Rollout(None, torch.device("cpu")), screens(rng, count)
+    rollout, observation = rollouts.Rollout(None), screens(rng, count)
     starts = np.zeros(count, bool)
     for _ in range(length):
-        decision, following = network.act(observation, None, rng), screens(rng, count)
+        with torch.no_grad():
+            choice = network.choose(observation, None)
+        following = screens(rng, count)
         rewards, over = rng.normal(size=count).astype(np.float32), rng.random(count) < 0.3
-        rollout.add(observation, decision, Step(rewards, rewards, over, over, *[following] * 2, []))
-        values = value(torch.from_numpy(observation.stack))
+        rollout.add(observation, choice, step_of(rewards, over, over, following))
+        values = value(observation.frames)
         peer.rollout_buffer.add(
-            observation.stack, decision.actions, rewards, starts, values, torch.zeros(count)
+            observation.frames.numpy(),
+            choice.actions.numpy(),
+            rewards,
+            starts,
+            values,
+            torch.zeros(count),
         )
         observation, starts = following, over
-    last_values = value(torch.from_numpy(observation.stack))
+    last_values = value(observation.frames)
     peer.rollout_buffer.compute_returns_and_advantage(last_values, starts)
     peer.train()
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from helpers import make_games, scores
 
-import envs
+from pixelplay import TrainingSettings
+from pixelplay.scripts import envs
 
 
 @pytest.mark.parametrize(
@@ -89,3 +90,56 @@ def test_environments_and_neighbouring_seeds_start_differently():
     assert all(1 <= count <= 30 for count in first)
     assert len(set(first)) > 1
     assert first[1:] != second[:-1]
+
+
+LOCKSTEP = {"noop_max": 0, "fire_reset": False, "num_envs": 3, "resolution": "42x42"}
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        ("Breakout", {"sticky": 0.25, "max_episode_frames": 700, "reward_scale": 0.5}),
+        ("SpaceInvaders", {"frame_skip": 7, "max_episode_frames": 1400, "color": True}),
+        ("Asterix", {"frame_pool": "last", "max_episode_frames": 1000, "frame_stack": 1}),
+    ],
+)
+def test_ale_pys_threads_play_the_very_same_steps(game, settings):
+    def play(cores):
+        chosen = TrainingSettings(env=game, game_processes=cores, **LOCKSTEP | settings)
+        rng = np.random.default_rng(0)
+        with envs.make_for_training(chosen, [1]) as games:
+            first = games.observation
+            actions = rng.integers(games.spec.num_actions, size=(400, 3))
+            return type(games).__name__, first, [games.step(row) for row in actions]
+
+    (_, *expected), (kind, *found) = play(0), play(2)
+    assert kind == "_AtariThreads"
+    assert {episode.end for step in found[1] for episode in step.episodes} == {
+        "terminated",
+        "truncated",
+    }
+    for step in (
+        *found[1],
+        *expected[1],
+    ):  # the screen of a game that is over is never learned from
+        step.arrived.stack[[e.env for e in step.episodes if e.end == "terminated"]] = 0
+    np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"noop_max": 30}, {"fire_reset": True}, {"frame_pool": "mean"}, {"max_episode_frames": 99}],
+)
+def test_a_protocol_that_those_threads_cannot_keep_is_left_to_processes(other):
+    settings = TrainingSettings(env="Pong", **LOCKSTEP | other)
+    with envs.make(settings, 1, 0) as games:
+        assert not envs._AtariThreads.can_follow(settings, games.environments[0])
+
+
+def test_what_would_hang_those_threads_is_refused():
+    settings = TrainingSettings(env="Pong", game_processes=1, **LOCKSTEP)
+    with envs.make_for_training(settings, [1]) as games:
+        with pytest.raises(ValueError, match="impossible"):
+            games.send(np.array([0, 6, 0]))
+        with pytest.raises(ValueError, match="no actions"):
+            games.receive()

@@ -2,23 +2,31 @@
 
 import numpy as np
 import pytest
+import torch
+from helpers import CPU
 
-from pixelplay import Decision, Explorer
+from pixelplay import Choice
+from pixelplay.scripts import exploration
 
 
-def _play(longest_hold, epsilon, steps=4000, envs=50, hold_after=0, rewards=0):
+def _play(longest_hold, epsilon, steps=2000, envs=200, hold_after=0, rewards=0):
     """Actions and repeats [T, B]. Greedy choices are 0, and each random one is a new number."""
-    rng, decisions = np.random.default_rng(1), []
-    explorer = Explorer(envs, longest_hold, rng, hold_after)
+    explorer, made = exploration.EzGreedy(envs, longest_hold, hold_after, CPU), []
 
-    def act(chances):
-        actions = (rng.random(envs) < chances) * (len(decisions) + 1)
-        return Decision(actions, np.zeros(envs), None, repeats=2 * actions)
+    def choose(chances):
+        actions = (torch.rand(envs) < chances) * (len(made) + 1)
+        return Choice(actions, torch.zeros(envs), None, repeats=2 * actions)
 
     for _ in range(steps):
-        decisions.append(explorer.act(act, epsilon))
-        explorer.saw(np.zeros(envs) + rewards)
-    return np.array([d.actions for d in decisions]), np.array([d.repeats for d in decisions])
+        made.append(explorer.choose(choose, epsilon).arrays())
+        explorer.saw(torch.zeros(envs) + torch.tensor(rewards))
+    return np.stack(made, axis=1)
+
+
+def test_a_draw_follows_the_softmax():
+    chances = torch.tensor([0.1, 0.0, 0.6, 0.3])
+    drawn = exploration.draw(chances.log().expand(20_000, 4))
+    assert (drawn.bincount() / 20_000).tolist() == pytest.approx(chances.tolist(), abs=0.01)
 
 
 @pytest.mark.parametrize("longest_hold", [1, 100])
@@ -37,7 +45,7 @@ def test_an_action_and_its_repeat_last_for_a_length_with_an_inverse_square_chanc
 
 
 def test_only_an_environment_that_has_long_gone_without_a_reward_holds():
-    actions, _ = _play(100, epsilon=0.5, envs=3, hold_after=200, rewards=[1, -1, 0])
+    actions, _ = _play(100, epsilon=0.5, steps=4000, envs=3, hold_after=200, rewards=[1, -1, 0])
     held = (actions[1:] == actions[:-1]) & (actions[1:] > 0)
     assert not held[:200].any()
     assert held.any(0).tolist() == [False, False, True]

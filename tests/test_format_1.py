@@ -1,7 +1,9 @@
 """Run folders of format 1 must open for good. These were written once, and are never remade."""
 
+import json
 import shutil
 
+import numpy as np
 import pytest
 from helpers import ROOT, SCRIPTS, meta, rows, same_tensors, scores, succeed, weights
 
@@ -16,3 +18,15 @@ def test_it_evaluates_and_resumes(script, run, tmp_path, capsys):
     assert meta(run)["resumes"][0]["step"] == step
     assert rows(run, "episodes")[: len(episodes)] == episodes
     assert not same_tensors(weights(run), network)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_it_gives_the_values_that_the_first_release_did(script, run, tmp_path):
+    """Also once it has been resumed, with a step too small to move a weight, and saved anew."""
+    shutil.copytree(ROOT / "tests/fixtures/format-1" / script, run)
+    expected = json.loads((ROOT / "tests/fixtures/release-1/traces.json").read_text())[script]
+    for _ in range(2):
+        succeed("test_agent", run, "--greedy --episodes 1 --trace trace.npz")
+        for name, values in expected.items():
+            assert np.load(tmp_path / "trace.npz")[name] == pytest.approx(values, abs=1e-6)
+        succeed(script, f"--steps {meta(run)['step'] + 8} --lr 1e-30 --resume", run)

@@ -5,24 +5,41 @@ tensor's value, so a script that would be wrong as a graph is wrong here.
 """
 
 import contextlib
+import gc
+import subprocess
+import sys
 
-import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import SCRIPTS, alive, call, column, meta, same_tensors, succeed, tiny, weights
+from helpers import (
+    CPU,
+    ROOT,
+    alive,
+    call,
+    column,
+    meta,
+    random_inputs,
+    same_tensors,
+    step_of,
+    succeed,
+    tiny,
+    weights,
+)
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
-import models
-import replay
-import train_a3c
-import train_async_dqn
-import train_dqn
-import train_option_critic
-from pixelplay import DeviceArray, GameSpec, Observation, Optimizer, Run
+from pixelplay import GameSpec, Inputs, Optimizer, Run
 from pixelplay._compute import graphs, kernels
+from pixelplay.scripts import replay, rollouts, train_a3c
 
-CPU = torch.device("cpu")
+CASES = [
+    ("train_dqn", "--double --prioritized --target-every 40 --shift 1 --shift-starts 150 "
+     "--n-step 3 --exploration-hold 9 --repeats 2 --discount-by-repeat", 3),
+    ("train_async_dqn", "--rollout 4 --lstm --lstm-size 8 --target-every 40", 2),
+    ("train_a3c", "--binomial-repeats --entropy-end-fraction 0 --optimizer adamw", 2),
+    ("train_option_critic", "--delib-cost 0.1", 3),
+]  # fmt: skip
 
 
 @pytest.fixture
@@ -40,19 +57,10 @@ def recordings(monkeypatch):
 
     monkeypatch.setattr(graphs, "record", trace)
     monkeypatch.setattr(kernels, "library", lambda: None)
-    monkeypatch.setattr(models, "recording_outputs", lambda: contextlib.nullcontext([]))
     return made
 
 
-@pytest.mark.parametrize(
-    ("script", "flags", "count"),
-    [
-        ("train_dqn", "--double --prioritized --target-every 40 --shift 1 --shift-starts 150", 4),
-        ("train_async_dqn", "--rollout 4 --lstm --lstm-size 8 --target-every 40", 2),
-        ("train_a3c", "--binomial-repeats --entropy-end-fraction 0 --optimizer adam", 2),
-        ("train_option_critic", "--delib-cost 0.1", 2),
-    ],
-)
+@pytest.mark.parametrize(("script", "flags", "count"), CASES)
 def test_a_captured_run_is_the_eager_run(
     script, flags, count, recordings, tmp_path, monkeypatch, capsys
 ):
@@ -84,15 +92,46 @@ def test_a_function_that_cannot_be_captured_falls_back_with_a_notice(fault, reas
     assert [reason in notice for notice in notices] == [True]
 
 
-def test_a_replay_on_a_device_gives_the_same_run_and_resumes_on_the_host(tmp_path, monkeypatch):
-    flags = "--steps 400 --n-step 3 --center-input --eval-every 400 --eval-episodes 1"
-    succeed("train_dqn", tiny("train_dqn"), flags, "--run-dir host")
-    with monkeypatch.context() as patch:
-        patch.setattr(replay, "has_room", lambda *_: True)
-        succeed("train_dqn", tiny("train_dqn"), flags, "--run-dir device")
-        succeed("train_dqn", "--threads 1 --steps 500 --resume host")
-    succeed("train_dqn", "--threads 1 --steps 500 --resume device")
-    assert same_tensors(weights(tmp_path / "host"), weights(tmp_path / "device"))
+def test_nothing_is_collected_during_a_capture(monkeypatch):
+    for name in ("CUDAGraph", "current_stream", "stream", "graph"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_: contextlib.nullcontext())
+    collecting = []
+    graphs.record(lambda: collecting.append(gc.isenabled()), ())
+    assert (collecting, gc.isenabled()) == ([False], True)
+
+
+def test_a_replay_that_is_too_large_for_the_gpu_stays_on_the_host(monkeypatch, capsys):
+    monkeypatch.setattr(replay, "has_room", lambda *_: False)
+    spec = GameSpec((1, 4, 4), 2, 1, 3)
+    buffer = replay.ReplayBuffer(spec, 50, 2, torch.device("cuda"), priority_exponent=0.5)
+    assert all(tensor.is_cpu for tensor in buffer.tensors())
+    assert "stays on the host" in capsys.readouterr().err
+    buffer._device = torch.device("meta")  # stands in for the GPU that the batches go to
+    buffer.begin(random_inputs(spec, 2))
+    buffer.add(torch.zeros(2), step_of([1, 1], [False] * 2, [False] * 2, random_inputs(spec, 2)))
+    batch = buffer.sample(4, 1, 0.9)
+    assert all(
+        part.is_meta for part in (*batch.inputs, *batch[1:4], *batch.next_inputs, batch.weights)
+    )
+    buffer.update_priorities(batch.rows, torch.ones(4))
+
+    # Such an update reads back, so it is left out of the graphs.
+    monkeypatch.setattr(Run, "_captures", True)
+    run = Run("any", train_a3c.Settings(device="cpu"))
+    assert run.captured(print, None, buffer) is not print
+    run.device = torch.device("meta")
+    assert run.captured(print, None, buffer) is print
+
+
+def test_training_needs_neither_av_nor_pygame(tmp_path):
+    program = (
+        "import sys; sys.modules['av'] = sys.modules['pygame'] = None; import train_dqn; "
+        "sys.exit(train_dqn.main('--env boxes --preset fast --steps 99 --run-dir run'.split()))"
+    )
+    subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path.append({str(ROOT)!r}); {program}"], check=True
+    )
+    assert meta(tmp_path / "run")["finished"]
 
 
 def test_helper_processes_play_the_same_games(tmp_path):
@@ -114,38 +153,56 @@ def test_a_dead_helper_ends_the_run_even_if_its_child_lives_on(run, capsys):
     assert meta(run)["step"] == 76
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_an_update_mixes_no_devices_and_reads_nothing_back(script):
+class _NoTraffic(TorchDispatchMode):
+    """Refuses what on a GPU would read a value back, or copy one from the host."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        name = operation.__name__.split(".")[0]
+        assert name not in ("_local_scalar_dense", "nonzero", "lift_fresh", "masked_select"), name
+        if name.startswith(("index", "_index")) and isinstance(args[1], list):
+            assert all(index is None or index.dtype != torch.bool for index in args[1])
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("script", "flags", "_"), CASES)
+def test_acting_and_updating_move_nothing_between_devices(script, flags, _, run, monkeypatch):
+    calls = set()
+
+    def strictly(_run, function, *_):
+        def strict(*arguments):
+            calls.add(function.__name__)
+            arguments = graphs._map(torch.as_tensor, arguments)
+            # A tensor that is made without naming its device is then on the wrong one.
+            with torch.device("meta"), _NoTraffic():
+                return function(*arguments)
+
+        return strict
+
+    monkeypatch.setattr(Run, "captured", strictly)
+    monkeypatch.setattr(kernels, "library", lambda: None)
+    succeed(script, tiny(script), flags, "--steps 200 --center-input --clip 1 --run-dir", run)
+    assert len(calls) == 2
+    assert "update" in calls
+
+
+def test_storing_a_step_and_valuing_a_rollout_read_nothing_back():
     """The meta device holds no values, and most operations refuse a CPU tensor beside it."""
-    meta, spec = torch.device("meta"), GameSpec((1, 12, 12), 2, 3, 4)
-    kind, settings = {
-        "train_dqn": ("q", train_dqn.Settings(network="small", double=True, dueling=True)),
-        "train_async_dqn": ("q", train_async_dqn.Settings(network="residual", lstm=True)),
-        "train_a3c": ("actor-critic", train_a3c.Settings(network="small", lstm=True, repeats=(3,))),
-        "train_option_critic": ("option-critic", train_option_critic.Settings(network="small")),
-    }[script]
-    settings.center_input, settings.optimizer, settings.clip_type = True, "rmsprop", "unit"
-    network = models.build(spec, models.architecture(kind, settings)).to(meta)
-    screens = DeviceArray((20, *spec.stack_shape), np.uint8, meta).take(np.arange(6))
-    states = Observation(screens, np.zeros((6, 3), np.float32))
-    numbers, flags = torch.zeros(3, 2, device=meta), np.zeros((3, 2), bool)
-    choices, memory = numbers.long(), network.initial_state(2)
-    if script == "train_dqn":
-        rows, ones = np.zeros(6, np.int64), np.ones(6, np.float32)
-        batch = replay.Transitions(states, rows, ones, ones, states, rows, ones)
-        loss = train_dqn.dqn_loss(network, batch, network(states), settings, shifts=rows)[0]
-    elif script == "train_async_dqn":
-        batch = train_async_dqn._Batch(states, choices, numbers, flags, memory)
-        loss = train_async_dqn._q_loss(network, batch, settings)[0]
-    elif script == "train_a3c":
-        batch = train_a3c._Batch(states, memory, flags, choices, numbers, choices, numbers, 1, 1)
-        loss = train_a3c._a3c_loss(network, batch, settings)[0]
-    else:
-        rows, ends = np.zeros((3, 2), np.int64), numbers.bool()
-        batch = train_option_critic._Batch(
-            states, rows, flags, choices, choices, numbers, ends, ends
-        )
-        loss = train_option_critic._option_critic_loss(network, batch, settings)[0]
+    device, spec = torch.device("meta"), GameSpec((1, 12, 12), 2, 3, 4)
+    settings = train_a3c.Settings(network="small", lstm=True, repeats=(3,), discount_by_repeat=True)
+    network = train_a3c.build_network(spec, settings).to(device)
+    inputs = Inputs(*(part.to(device) for part in random_inputs(spec, 2)))
+    step = step_of([0, 1], [False, False], [False, True], inputs)
+    step = step._replace(**{name: getattr(step, name).to(device) for name in step._fields[:3]})
+    buffer = replay.ReplayBuffer(spec, 20, 2, device, longest_n=2, priority_exponent=0.5)
+    buffer.begin(inputs)
+    rollout = rollouts.Rollout(network.initial_state(2))
+    for _ in range(12):
+        choice = network.choose(inputs, rollout.first_state)
+        rollout.add(inputs, choice, step)
+        buffer.add(choice.actions, step)
+    batch = train_a3c._with_returns(rollout, network, settings, step=0)
     optimizer = Optimizer(network.parameters(), settings)
-    optimizer.minimize(loss, torch.zeros((), device=meta))
-    assert all(tensor.is_meta for tensor in (loss, *optimizer.tensors()))
+    optimizer.minimize(
+        train_a3c._a3c_loss(network, batch, settings)[0], torch.zeros((), device=device)
+    )
+    assert all(t.is_meta for t in (buffer.sample(3, 2, 0.9).returns, *optimizer.tensors()))

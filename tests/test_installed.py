@@ -1,11 +1,12 @@
 """The wheel, installed and used away from the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 from hatchling.builders.wheel import WheelBuilder
-from helpers import ROOT, TINY_NETWORK, meta
+from helpers import ROOT, TINY_NETWORK, column, meta
 
 
 def test_the_wheel_runs_with_workers_and_presets_and_adds_one_name(tmp_path):
@@ -25,3 +26,23 @@ def test_the_wheel_runs_with_workers_and_presets_and_adds_one_name(tmp_path):
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert meta(tmp_path / "run")["finished"]
     assert meta(tmp_path / "run")["commit"] is None  # so it was not the checkout that ran
+
+    # "Your own idea", beside files of the user's that have the names of ours.
+    def run(*words):
+        done = subprocess.run(
+            words, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "models.py").write_text("raise ImportError('and a models.py')")
+    flags = "quantile_dqn.py --out sweep --env boxes --vary num-quantiles=4 -- --preset fast "
+    flags += "--steps 400 --resolution 12x12 "
+    flags += "--network batch_norm_encoder.py:make --learning-starts 99 --eval-episodes 1"
+    run(command[0], "sweep", *flags.split())
+    trained = tmp_path / "sweep/boxes/num-quantiles=4/seed-1"
+    assert min(column(trained, "progress", "spread")) > 0
+    assert "quantile_dqn" in run(command[0], "report", "sweep", "run", "--out", "report")
+    assert "onnxruntime gives" in run(command[0], "test_agent", trained, "--export", "agent.onnx")
+    assert "score:" in run(sys.executable, "play_an_episode.py", trained)

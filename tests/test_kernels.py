@@ -1,28 +1,23 @@
-"""The compiled kernels and the reuse of acting's outputs, against plain PyTorch."""
+"""The compiled kernels and the rest of acceleration, against plain PyTorch."""
 
 import copy
 import shutil
 
-import numpy as np
 import pytest
 import torch
-from helpers import call, tiny
+from helpers import CPU, call, random_inputs, tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional
 
-import models
-from pixelplay import (
-    Conv2d,
-    GameSpec,
-    Linear,
-    Observation,
-    Optimizer,
-    TrainingSettings,
-    recording_outputs,
-)
+import pixelplay
+from pixelplay import GameSpec, NetworkSettings, Optimizer, TrainingSettings
 from pixelplay._compute import kernels
-from pixelplay._compute.layers import reusing_outputs
+from pixelplay._compute.acceleration import accelerate, plain_copy
+from pixelplay._compute.layers import CompiledConv2d as Conv2d
+from pixelplay._compute.layers import CompiledLinear as Linear
+from pixelplay.scripts import encoders, models
 
 can_compile = shutil.which("cc") and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 needs_kernels = pytest.mark.skipif(not can_compile, reason="needs a C compiler and AVX2")
@@ -117,34 +112,38 @@ def test_compiled_rmsprop_is_the_plain_one(centered):
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("compiled", [True, False])
-@pytest.mark.parametrize(
-    "shape",
-    [{"network": "small"}, {"network": "small", "layer_norm": "all"}, {"network": "residual"}],
-)
-def test_outputs_kept_from_acting_give_the_same_gradient(shape, compiled, monkeypatch):
-    if not compiled:
-        monkeypatch.setattr(kernels, "library", lambda: None)
-    torch.manual_seed(0)
-    encoder = models.Encoder(GameSpec((1, 12, 12), 4, 2, 3), models.Architecture(**shape))
-    stack = np.random.default_rng(0).integers(256, size=(7, 4, 12, 12), dtype=np.uint8)
-    states, recordings = Observation(stack, np.ones((7, 2), np.float32)), []
-    for rows in (slice(0, 3), slice(3, 6)):  # the last row is not known
-        with torch.no_grad(), recording_outputs() as outputs:
-            encoder(states.take(rows))
-        recordings.append(outputs)
+@pytest.mark.parametrize("maker", [Conv2d, pixelplay.Conv2d])
+def test_second_derivatives_are_pytorchs(maker):
+    ours = nn.Sequential(maker(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), Linear(144, 16), nn.Tanh())
+    theirs = nn.Sequential(
+        nn.Conv2d(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), nn.Linear(144, 16), nn.Tanh()
+    )
+    theirs.load_state_dict(ours.state_dict())
+    inputs = torch.randn(3, 4, 8, 8, requires_grad=True)
 
-    def results(encoder):
-        features = encoder(states)
-        return features, *torch.autograd.grad(features.square().sum(), list(encoder.parameters()))
+    def of_penalty(network):
+        (slope,) = torch.autograd.grad(network(inputs).sum(), inputs, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [inputs, *network.parameters()])
 
-    expected = results(encoder)
-    with reusing_outputs(recordings):
-        assert_alike(results(encoder), expected)
-    changed = copy.deepcopy(encoder)
-    changed.dense[0].weight.data.zero_()
-    with reusing_outputs(recordings):
-        assert_alike([changed(states)[:6]], [expected[0][:6]])  # so they are not computed again
+    assert_alike(of_penalty(ours), of_penalty(theirs))
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("name", ["small", "residual"])
+def test_an_accelerated_network_computes_the_same_and_its_plain_copy_is_the_original(
+    name, bfloat16
+):
+    spec = GameSpec((1, 12, 12), 4, 2, 3)
+    original = models.DeepQNetwork(encoders.Encoder(spec, NetworkSettings(network=name, init="he")))
+    fast, inputs = copy.deepcopy(original), random_inputs(spec, 5)
+    accelerate(fast, CPU, bfloat16)
+    expected, found = original(*inputs), copy.deepcopy(fast)(*inputs)
+    error = (found - expected).norm() / expected.norm()
+    assert found.dtype == torch.float32
+    assert 1e-4 < error < 0.05 if bfloat16 else error < 1e-5
+    plain = plain_copy(fast, CPU)
+    assert [*map(type, plain.modules())] == [*map(type, original.modules())]
+    assert torch.equal(plain(*inputs), expected)
 
 
 def test_without_a_compiler_pytorchs_kernels_are_used(run, tmp_path, monkeypatch, capsys):

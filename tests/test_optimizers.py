@@ -3,8 +3,10 @@ import math
 
 import pytest
 import torch
+from pixelplay.scripts.exploration import epsilon_at
+from pixelplay.scripts.shared_settings import QLearningSettings
 
-from pixelplay import Optimizer, QLearningSettings, TrainingSettings, exploration
+from pixelplay import Optimizer, TrainingSettings
 from pixelplay._compute.optimizers import clip_gradients
 
 
@@ -28,7 +30,7 @@ def test_the_first_step_for_a_gradient_of_two(settings, divisor):
     assert weight.item() == pytest.approx(-0.1 * 2 / divisor)
 
 
-@pytest.mark.parametrize("name", ["adam", "radam", "rmsprop", "adagrad", "sgd"])
+@pytest.mark.parametrize("name", ["adam", "adamw", "radam", "rmsprop", "adagrad", "sgd"])
 def test_shared_or_restored_statistics_give_the_same_steps(name):
     settings = TrainingSettings(optimizer=name, weight_decay=0.1, rmsprop_centered=True)
     torch.manual_seed(0)
@@ -58,6 +60,7 @@ def test_shared_or_restored_statistics_give_the_same_steps(name):
     ("name", "reference", "constants"),
     [
         ("adam", torch.optim.Adam, {"eps": 0.01}),
+        ("adamw", torch.optim.AdamW, {"eps": 0.01}),
         ("radam", torch.optim.RAdam, {"eps": 0.01}),
         ("adagrad", torch.optim.Adagrad, {"eps": 0, "initial_accumulator_value": 0.01}),
         ("sgd", torch.optim.SGD, {}),
@@ -102,12 +105,12 @@ def test_unit_clipping_spares_the_units_under_the_limit():
 
 
 def test_epsilon_by_step_and_by_episode():
-    assert exploration(QLearningSettings(), 500_000, 7) == pytest.approx(0.55)
-    assert exploration(QLearningSettings(), 10**7, 7) == 0.1
+    assert epsilon_at(QLearningSettings(), 500_000, 7) == pytest.approx(0.55)
+    assert epsilon_at(QLearningSettings(), 10**7, 7) == 0.1
     linear = QLearningSettings(epsilon_episodes=8000)
-    assert exploration(linear, 7, 1000) == pytest.approx(1 - 1.125e-4 * 1000)
+    assert epsilon_at(linear, 7, 1000) == pytest.approx(1 - 1.125e-4 * 1000)
     curved = QLearningSettings(epsilon_episodes=6000, epsilon_schedule="exponential")
-    assert exploration(curved, 7, 1000) == pytest.approx(math.exp(-3.838e-4 * 1000), rel=1e-4)
+    assert epsilon_at(curved, 7, 1000) == pytest.approx(math.exp(-3.838e-4 * 1000), rel=1e-4)
 
 
 @pytest.mark.parametrize("centered", [False, True])
@@ -120,3 +123,15 @@ def test_rmsprop_follows_the_textbook_recurrence(centered):
         mean, square = 0.9 * mean + 0.1 * gradient, 0.9 * square + 0.1 * gradient**2
         expected -= 0.1 * gradient / math.sqrt(square - centered * mean**2 + 0.01)
     assert weight.item() == pytest.approx(expected)
+
+
+def test_weights_that_are_laid_out_anew_take_the_same_steps():
+    start, gradients, results = torch.randn(4, 3, 2, 2), torch.randn(3, 4, 3, 2, 2), []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        weight = start.clone().requires_grad_()
+        optimizer = Optimizer([weight], TrainingSettings(optimizer="adam"))
+        for gradient in gradients:
+            optimizer.apply([gradient.clone()], lr=0.1)
+            weight.data = weight.data.contiguous(memory_format=layout)
+        results.append(weight)
+    torch.testing.assert_close(*results)

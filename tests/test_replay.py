@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import torch
+from helpers import CPU, step_of
 from hypothesis import given
 from hypothesis import strategies as st
+from pixelplay.scripts.replay import ReplayBuffer, _Priorities
 
-from pixelplay import GameSpec, Observation, Step, UsageError
+from pixelplay import GameSpec, Inputs, UsageError
 from pixelplay._run.replay_chunks import ReplayChunks
-from replay import PrioritizedReplay, Replay, _SumTree
 
-GAMMA = 0.5
+UNIFORM, PRIORITIZED = None, 0.6
 
 
 @dataclass
@@ -28,9 +30,11 @@ class Entry:
 class World:
     """Plays random events into a replay and into the list. Every screen is a new number."""
 
-    def __init__(self, kind, capacity, num_envs, depth, n_step, end_chance, seed):
+    def __init__(self, exponent, capacity, num_envs, depth, n_step, end_chance, seed):
         self.spec = GameSpec((1,), depth, 1, 4)
-        self.new_replay = lambda: kind(self.spec, capacity, num_envs, n_step, GAMMA)
+        self.new_replay = lambda: ReplayBuffer(
+            self.spec, capacity, num_envs, CPU, longest_n=n_step, priority_exponent=exponent
+        )
         self.replay = self.new_replay()
         self.capacity, self.num_envs, self.n_step = capacity, num_envs, n_step
         self.end_chance, self.rng = end_chance, np.random.default_rng(seed)
@@ -43,8 +47,8 @@ class World:
         return self.screens - 1
 
     def observation(self, stacks):
-        array = np.array(stacks, np.float32)
-        return Observation(array, -array[:, -1:])
+        array = torch.tensor(stacks).float()
+        return Inputs(array, -array[:, -1:])
 
     def begin(self):
         self.stacks = [[self.new_screen()] * self.spec.frame_stack for _ in range(self.num_envs)]
@@ -66,7 +70,7 @@ class World:
             self.latest[env] = None if ended[env] else entry
             self.stacks[env] = [self.new_screen()] * len(stack) if ended[env] else arrived[env]
         observations = self.observation(arrived), self.observation(self.stacks)
-        self.replay.add(actions, Step(rewards, rewards, terminal, ended, *observations, []))
+        self.replay.add(torch.tensor(actions), step_of(rewards, terminal, ended, *observations))
 
     def drawable(self):
         settled = max(self.time - self.n_step + 1, self.resumed_at)
@@ -76,11 +80,11 @@ class World:
             if screen >= self.screens - self.capacity and entry.added_at <= settled
         }
 
-    def expected(self, entry):
+    def expected(self, entry, n, gamma):
         total, discount = 0.0, 1.0
-        for remaining in reversed(range(self.n_step)):
+        for remaining in reversed(range(n)):
             total += discount * entry.reward
-            discount *= 0 if entry.terminal else GAMMA
+            discount *= 0 if entry.terminal else gamma
             if entry.terminal or entry.follower is None or not remaining:
                 return total, discount, entry.next_stack
             entry = entry.follower
@@ -90,25 +94,30 @@ class World:
         assert self.replay.can_sample() == bool(drawable)
         if not drawable:
             return
-        batch = self.replay.sample(30 * len(drawable), self.rng)
-        screens, firsts = np.unique(batch.observations.stack[:, -1], return_index=True)
+        # Each draw has its own n and discount, as when they are annealed.
+        n, gamma = (
+            int(self.rng.integers(self.n_step)) + 1,
+            float(self.rng.choice([0, 0.25, 0.5, 1])),
+        )
+        batch = self.replay.sample(30 * len(drawable), n, gamma)
+        screens, firsts = np.unique(batch.inputs.frames[:, -1].numpy(), return_index=True)
         assert set(screens) == drawable
         for screen, row in zip(screens, firsts, strict=True):
             entry = self.entries[screen]
-            total, discount, next_stack = self.expected(entry)
-            assert batch.observations.stack[row].tolist() == entry.stack
-            assert batch.observations.extras[row] == -screen
+            total, discount, next_stack = self.expected(entry, n, gamma)
+            assert batch.inputs.frames[row].tolist() == entry.stack
+            assert batch.inputs.extras[row] == -screen
             assert batch.actions[row] == entry.action
             assert (batch.returns[row], batch.discounts[row]) == (total, discount)
-            assert batch.next_observations.stack[row].tolist() == next_stack
-            assert batch.next_observations.extras[row] == -next_stack[-1]
+            assert batch.next_inputs.frames[row].tolist() == next_stack
+            assert batch.next_inputs.extras[row] == -next_stack[-1]
 
 
 @st.composite
 def worlds(draw):
     num_envs, n_step = draw(st.integers(1, 4)), draw(st.integers(1, 4))
     return World(
-        kind=draw(st.sampled_from([Replay, PrioritizedReplay])),
+        exponent=draw(st.sampled_from([UNIFORM, PRIORITIZED])),
         capacity=2 * num_envs * (n_step + 2) + draw(st.integers(0, 20)),
         num_envs=num_envs,
         depth=draw(st.integers(1, 4)),
@@ -142,15 +151,15 @@ def test_agrees_with_the_list_through_saves_and_loads(tmp_path_factory, world, s
         world.check()
 
 
-def filled(kind, steps, capacity=100):
-    world = World(kind, capacity, num_envs=1, depth=1, n_step=1, end_chance=0, seed=0)
+def filled(exponent, steps, capacity=100):
+    world = World(exponent, capacity, num_envs=1, depth=1, n_step=1, end_chance=0, seed=0)
     for _ in range(steps):
         world.step()
     return world
 
 
 def test_a_save_writes_only_new_slots(tmp_path):
-    world = filled(Replay, 30)
+    world = filled(UNIFORM, 30)
     chunks = ReplayChunks(tmp_path, world.replay)
     first = chunks.save()
     for _ in range(7):
@@ -160,61 +169,72 @@ def test_a_save_writes_only_new_slots(tmp_path):
     assert (second[-1]["first"], second[-1]["end"]) == (31, 38)
 
 
-@pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])
-def test_a_transition_takes_under_7300_bytes_at_84x84(kind):
-    assert kind(GameSpec((1, 84, 84), 4, 0, 6), 20_000, 16).nbytes / 20_000 < 7300
+def test_a_transition_takes_under_7300_bytes_at_84x84():
+    assert ReplayBuffer(GameSpec((1, 84, 84), 4, 0, 6), 20_000, 16, CPU).nbytes / 20_000 < 7300
 
 
 def test_a_replay_that_cannot_fit_is_refused():
     with pytest.raises(UsageError, match=r"needs 7,\d\d\d.\d GB .* limit"):
-        Replay(GameSpec((1, 84, 84), 4, 0, 6), 10**9, 1)
+        ReplayBuffer(GameSpec((1, 84, 84), 4, 0, 6), 10**9, 1, CPU).allocate()
+
+
+def test_an_n_that_the_replay_does_not_wait_for_is_refused():
+    with pytest.raises(ValueError, match="longest_n"):
+        filled(UNIFORM, 5).replay.sample(1, 2, 0.5)
+
+
+def test_uniform_draws_are_even_over_blocks_and_wraps():
+    batch = filled(UNIFORM, 900, capacity=600).replay.sample(60_000, 1, 0.5, beta=1.0)
+    counts = batch.inputs.frames[:, 0].unique(return_counts=True)[1].float()
+    assert (len(counts), counts.std().item()) == (599, pytest.approx(10, rel=0.15))  # Poisson's
+    assert (batch.weights == 1).all()
 
 
 def test_priorities_set_the_draws_and_the_weights():
-    world = filled(PrioritizedReplay, 3)
-    replay = world.replay
-    replay.sample(1, world.rng)
-    errors = np.array([0.99, -3.99, 0.0])
-    replay.update_priorities(np.arange(3), errors)
+    world = filled(PRIORITIZED, 3)
+    replay, errors = world.replay, np.array([0.99, -3.99, 0.0])
+    replay.update_priorities(torch.arange(3), torch.tensor(errors))
+    replay.update_priorities(torch.arange(2), torch.tensor([np.nan, np.inf]))  # changes nothing
     priorities = (np.abs(errors) + 0.01) ** 0.6
-    batch = replay.sample(1000, world.rng, beta=0.5)
+    batch = replay.sample(1000, 1, 0.5, beta=0.5)
     # One draw from each equal slice leaves each count within two of its expectation.
-    assert np.bincount(batch.slots) == pytest.approx(1000 * priorities / priorities.sum(), abs=2)
-    assert batch.weights == pytest.approx((priorities[2] / priorities[batch.slots]) ** 0.5)
+    assert np.bincount(batch.rows) == pytest.approx(1000 * priorities / priorities.sum(), abs=2)
+    assert batch.weights.numpy() == pytest.approx((priorities[2] / priorities[batch.rows]) ** 0.5)
 
     world.step()  # a new slot takes the highest priority so far
-    counts = np.bincount(replay.sample(1000, world.rng).slots)
+    counts = np.bincount(replay.sample(1000, 1, 0.5).rows)
     assert counts[3] == pytest.approx(counts[1], abs=3)
 
 
 def test_priorities_survive_a_load_after_wrapping():
-    world = filled(PrioritizedReplay, 50, capacity=20)
-    slots = np.unique(world.replay.sample(200, world.rng).slots)
-    world.replay.update_priorities(slots, world.rng.random(len(slots)))
+    world = filled(PRIORITIZED, 50, capacity=20)
+    rows = world.replay.sample(200, 1, 0.5).rows.unique()
+    world.replay.update_priorities(rows, torch.rand(len(rows)))
     loaded = world.new_replay()
     first = world.replay.slots_written - world.replay.ring_size
     loaded.write_slots(first, world.replay.read_slots(first, world.replay.slots_written))
     loaded.load_state_dict(world.replay.state_dict())
-    before, after = (r.sample(64, np.random.default_rng(1), 1.0) for r in (world.replay, loaded))
-    assert np.array_equal(before.slots, after.slots)
-    assert np.array_equal(before.weights, after.weights)
+    batches = []
+    for replay in (world.replay, loaded):
+        torch.manual_seed(1)
+        batches.append(replay.sample(64, 1, 0.5, beta=1.0))
+    torch.testing.assert_close(*batches, rtol=0, atol=0)
 
 
 def test_each_action_may_have_its_own_discount():
-    world = filled(Replay, 0)
-    gammas = np.array([0.9, 0.8, 0.7, 0.6])
-    world.replay = Replay(world.spec, 100, 1, 1, gammas)
-    world.begin()
-    for _ in range(20):
-        world.step()
-    batch = world.replay.sample(50, world.rng)
-    assert batch.discounts == pytest.approx(gammas[batch.actions])
+    gammas = torch.tensor([0.9, 0.8, 0.7, 0.6])
+    batch = filled(UNIFORM, 20).replay.sample(50, 1, gammas)
+    assert torch.equal(batch.discounts, gammas[batch.actions])
 
 
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=40).filter(any))
+@given(st.dictionaries(st.integers(0, 999), st.integers(1, 5), min_size=1, max_size=40))
 def test_the_tree_finds_what_a_cumulative_sum_does(priorities):
-    tree = _SumTree(len(priorities))
-    tree.set(np.arange(len(priorities)), np.array(priorities, float))
-    masses = np.arange(0, sum(priorities), 0.5)
-    assert np.array_equal(tree.find(masses), np.cumsum(priorities).searchsorted(masses, "right"))
-    assert priorities[tree.find(np.array([tree.total + 1e-9]))[0]] > 0
+    tree = _Priorities(1000, CPU)
+    tree.set(torch.tensor([*priorities]), torch.tensor([*priorities.values()]).double())
+    ends = tree.values.cumsum(0)
+    masses = torch.arange(0.25, ends[-1], 0.5).double()
+    assert torch.equal(tree.find(masses / ends[-1]), torch.searchsorted(ends, masses))
+    assert tree.find(torch.tensor([0, 1 + 1e-9]).double()).tolist() == [
+        min(priorities),
+        max(priorities),
+    ]

@@ -47,7 +47,6 @@ def test_a_resume_restores_everything_that_was_saved(run):
     assert same_tensors(weights(run), network)
     for part in ("target", "optimizer"):
         assert same_tensors(after["learner"][part], before["learner"][part])
-    assert after["learner"]["rng"]["state"]["inc"] == before["learner"]["rng"]["state"]["inc"]
     assert after["replay"]["transitions_added"] == 404
     dropped = after["replay"]["slots_written"] - before["replay"]["slots_written"]
     kept = before["replay"]["priorities"][dropped:]

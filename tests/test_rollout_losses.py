@@ -1,34 +1,35 @@
 """The asynchronous scripts' whole losses and acting, on networks whose outputs are set by hand."""
 
-import copy
 import math
 
 import numpy as np
 import pytest
 import torch
-from helpers import a3c_loss
-from pixelplay._run.option_use import CollapseWatch, OptionUse
+from helpers import CPU, a3c_loss, step_of
+from pixelplay.scripts.monitors import CollapseWatch, OptionUse
+from pixelplay.scripts.rollouts import Rollout
 from pytest import approx  # noqa: PT013
 
-import models
-import train_a3c
-import train_async_dqn
-import train_option_critic
-from pixelplay import Decision, GameSpec, Observation, Rollout, Step
+from pixelplay import Choice, GameSpec, Inputs
+from pixelplay.scripts import models, train_a3c, train_async_dqn, train_option_critic
 
 STATES = 4
 SPEC = GameSpec((STATES,), 1, 0, 2)
 
 
 def seeing(*states):
-    return Observation(np.eye(STATES, dtype=np.float32)[list(states)], np.zeros((len(states), 0)))
+    return Inputs(torch.eye(STATES)[list(states)], torch.zeros(len(states), 0))
+
+
+def build(kind, **settings):
+    script = {"q": train_async_dqn, "actor-critic": train_a3c, "option-critic": train_option_critic}
+    return script[kind].build_network(SPEC, script[kind].Settings(network="mlp", **settings))
 
 
 @torch.no_grad()
-def tabular(kind, tables, **architecture):
+def tabular(kind, tables, **settings):
     """A network whose features are the one-hot state, so that each head is a table by state."""
-    shape = models.Architecture(kind=kind, network="mlp", hidden_size=STATES, **architecture)
-    network = models.build(SPEC, shape)
+    network = build(kind, hidden_size=STATES, **settings)
     for parameter in network.parameters():
         parameter.zero_()
     for layer in network.encoder.dense[::2]:
@@ -38,18 +39,30 @@ def tabular(kind, tables, **architecture):
     return network
 
 
-def two_steps(network, end=None, **decided):
+@torch.no_grad()
+def two_steps(network, end=None, **chosen):
     """States 0, 1, 2 with rewards 1, 2. With an `end`, state 3 then starts the next episode."""
-    rollout = Rollout(None, torch.device("cpu"))
+    rollout = Rollout(None)
     for t in range(2):
-        rng, state = np.random.default_rng(0), network.initial_state(1)
-        values = network.act(seeing(t), state, rng).values
-        fields = {name: np.array([row[t]]) for name, row in decided.items()}
-        ended = np.array([t == 1 and end is not None])
-        reward, following = np.array([t + 1], np.float32), seeing(3 if ended[0] else t + 1)
-        step = Step(reward, reward, ended & (end == "death"), ended, seeing(t + 1), following, [])
-        rollout.add(seeing(t), Decision(np.array([0]), values, None, **fields), step)
+        values = network.choose(seeing(t), network.initial_state(1)).values
+        details = {name: torch.tensor([row[t]]) for name, row in chosen.items()}
+        ended = t == 1 and end is not None
+        following = seeing(3 if ended else t + 1)
+        step = step_of([t + 1], [ended and end == "death"], [ended], seeing(t + 1), following)
+        choice = Choice(torch.tensor([0]), values, None, details.get("repeats"), details)
+        rollout.add(seeing(t), choice, step)
     return rollout
+
+
+def test_a_time_limit_inside_a_rollout_is_valued_at_its_own_last_state():
+    rollout = Rollout(None)
+    for t, cut in enumerate([[False, True], [False, False]]):
+        choice = Choice(torch.zeros(2), torch.tensor([10.0 * t, 10.0 * t + 1]))
+        rollout.add(
+            seeing(0, 0), choice, step_of([0, 0], [False] * 2, cut, seeing(2 * t, 2 * t + 1))
+        )
+    values = rollout.next_values(lambda inputs, _: -inputs.frames.argmax(1).float())
+    assert values.tolist() == [[10, -1], [-2, -3]]
 
 
 @pytest.mark.parametrize(
@@ -72,15 +85,15 @@ def test_async_q_bootstraps_from_the_target_network(end, lambda_, returns):
 @pytest.mark.parametrize("lstm", [False, True])
 def test_a_pass_uses_each_transition_once_and_an_lstm_gets_whole_environments(lstm):
     numbers = torch.arange(12).view(3, 4)
-    observations = Observation(np.arange(12)[:, None], np.zeros((12, 0)))
+    observations = Inputs(torch.arange(12)[:, None], torch.zeros(12, 0))
     state = torch.arange(4) if lstm else None
-    batch = train_async_dqn._Batch(observations, numbers, numbers, np.zeros((3, 4), bool), state)
+    batch = train_async_dqn._Batch(observations, numbers, numbers, numbers < 0, state)
     settings = train_async_dqn.Settings(batch_size=6, passes=2, lstm=lstm)
-    parts = list(train_async_dqn._minibatches(batch, settings, np.random.default_rng(0)))
+    parts = list(train_async_dqn._minibatches(batch, settings))
     assert [part.actions.shape for part in parts] == [(3, 2) if lstm else (1, 6)] * 4
     assert torch.cat([part.actions.flatten() for part in parts]).bincount().tolist() == [2] * 12
     for part in parts:
-        assert part.observations.stack.ravel().tolist() == part.returns.flatten().tolist()
+        assert part.inputs.frames.ravel().tolist() == part.returns.flatten().tolist()
         assert not lstm or torch.equal(part.first_state, part.actions[0])
 
 
@@ -136,36 +149,33 @@ def test_shared_heads_add_to_every_option(scale, values):
     network = tabular(
         "option-critic", tables, num_options=2, shared_heads=True, own_head_scale=scale
     )
-    q, _, logits = network.heads(network.encoder(seeing(0)))
+    q, _, logits = network.heads(network.features(seeing(0)))
     assert (q.tolist(), logits.tolist()) == ([values], [[[3, 0], [3, 0]]])
 
 
 def test_binomial_repeats_round_n_at_random():
     tables = {"n_head": [[1.25] * 4], "p_head": [[50.0] * 4]}
     network = tabular("actor-critic", tables, binomial_repeats=True)
-    states, rng = seeing(*[0] * 2000), np.random.default_rng(0)
-    repeats = network.act(states, None, rng).repeats
+    states = seeing(*[0] * 2000)
+    repeats = network.choose(states, None).repeats.numpy()
     assert (set(repeats), repeats.mean()) == ({3, 4}, approx(3.25, abs=0.03))
-    assert set(network.act(states, None, rng, greedy=True).repeats) == {3}
+    assert set(network.choose(states, None, greedy=True).repeats.tolist()) == {3}
 
 
 def test_unrolling_an_lstm_repeats_what_acting_computed():
     torch.manual_seed(0)
-    shape = models.Architecture(kind="actor-critic", network="mlp", lstm=True, lstm_size=8)
-    network, rng = models.build(SPEC, shape), np.random.default_rng(0)
+    network = build("actor-critic", lstm=True, lstm_size=8).requires_grad_(False)
     first = state = torch.randn(2, 2, 8)
-    observations = [seeing(0, 1), seeing(2, 3), seeing(2, 2)]
-    ended, values = np.array([[False, False], [True, False], [False, False]]), []
-    for observation, ends in zip(observations, ended, strict=True):
-        decision = network.act(observation, state, rng)
-        values.append(decision.values)
-        state = network.restart(decision.state, ends)
-    features = network.unroll(Observation.concatenate(observations), first, ended)
-    assert network.value_head(features)[..., 0].detach().numpy() == approx(
-        np.stack(values), abs=1e-6
-    )
-    assert values[2][0] == approx(network.value(seeing(2), network.initial_state(1)).item())
-    assert values[2][1] != approx(values[2][0])
+    inputs = [seeing(0, 1), seeing(2, 3), seeing(2, 2)]
+    ended, values = torch.tensor([[False, False], [True, False], [False, False]]), []
+    for each, ends in zip(inputs, ended, strict=True):
+        choice = network.choose(each, state)
+        values.append(choice.values)
+        state = network.restart(choice.state, ends)
+    features = network.unroll(Inputs.cat(inputs), first, ended)
+    torch.testing.assert_close(network.value_head(features)[..., 0], torch.stack(values))
+    assert values[2][0] == approx(network.values(seeing(2), network.initial_state(1)).item())
+    assert values[2][1] != approx(values[2][0].item())
 
 
 OPTION_VALUES = [[1, 2, 4, 90], [0, 6, 12, 90]]  # with epsilon 0.5: V(1) = 5, V(2) = 10
@@ -187,7 +197,7 @@ def test_option_critic(end, switches, returns):
         gamma=0.5, num_options=2, option_epsilon=0.5, delib_cost=0.5, margin_cost=0.25
     )
     rollout = two_steps(network, end, options=[0, 0])
-    batch = train_option_critic._batch(rollout, np.array(switches)[:, None])
+    batch = train_option_critic._batch(rollout, torch.tensor(switches)[:, None])
     loss, _ = train_option_critic._option_critic_loss(network, batch, settings)
     (loss / 2.5).backward()  # 5 times the mean of two steps
     advantages = np.array(returns) - [1, 2]
@@ -205,13 +215,14 @@ def test_option_critic(end, switches, returns):
 def test_options_end_by_beta_and_a_settled_draw_stands():
     tables = {"q_head": [[0.0] * 4, [1.0] * 4], "termination_head": [[50.0, -50, 0, 0]] * 2}
     network = tabular("option-critic", tables, num_options=2, option_epsilon=0)
-    states, rng = seeing(0, 1, 0), np.random.default_rng(0)
-    decision = network.act(states, models.OptionState(np.array([0, 0, -1])), rng)
-    assert decision.options.tolist() == [1, 0, 1]
-    assert decision.switched.tolist() == [True, False, False]
-    settled = models.OptionState(np.zeros(3, int), np.array([False, True, False]))
-    again = network.act(states, copy.deepcopy(settled), rng)
-    assert (again.options.tolist(), again.switched.tolist()) == ([0, 0, 0], [False, True, False])
+    states = seeing(0, 1, 0)
+    options, switched = network.choose(
+        states, models.RunningOptions(torch.tensor([0, 0, -1]))
+    ).details.values()
+    assert (options.tolist(), switched.tolist()) == ([1, 0, 1], [True, False, False])
+    settled = models.RunningOptions(torch.zeros(3).long(), torch.tensor([False, True, False]))
+    options, switched = network.choose(states, settled).details.values()
+    assert (options.tolist(), switched.tolist()) == ([0, 0, 0], [False, True, False])
 
 
 @pytest.mark.parametrize(
@@ -227,16 +238,19 @@ def test_options_end_by_beta_and_a_settled_draw_stands():
     ],
 )
 def test_when_option_critic_updates(num_envs, length, switched, ended, due):
-    rollout = Rollout(None, torch.device("cpu"))
-    rollout.steps = [Step(0, 0, 0, [ended], None, None, [])] * length
+    rollout = Rollout(None)
+    rollout.steps = [step_of([0], [ended], [ended], None)] * length
     settings = train_option_critic.Settings(num_envs=num_envs)
-    assert train_option_critic._update_is_due(rollout, [[switched]] * length, settings) == due
+    assert (
+        train_option_critic._update_is_due(rollout, [torch.tensor([switched])] * length, settings)
+        == due
+    )
 
 
 def test_option_use_is_counted_for_each_episode():
-    use = OptionUse(1, 2)
+    use = OptionUse(1, 2, CPU)
     for option, switched in [(0, False), (0, False), (1, True), (1, True), (1, False)]:
-        use.add(np.array([option]), np.array([switched]))
+        use.add(torch.tensor([option]), torch.tensor([switched]))
     assert list(use.pop(0).values()) == [0.5, 1, 2, 2, 3]
 
 

@@ -1,9 +1,13 @@
 """Flags, files and presets; and bad input, which gets one message, status 2 and no folder."""
 
+import importlib
+
 import pytest
 import yaml
 from helpers import ROOT, SCRIPTS, call, config, succeed, tiny, toy
 
+from pixelplay import GameSettings
+from pixelplay._settings.fields import recorded
 from pixelplay._settings.presets import preset_names
 
 
@@ -223,3 +227,51 @@ def test_an_epsilon_fraction_overrides_the_steps_of_a_preset(printed):
 def test_a_run_too_short_to_learn_gets_a_warning(capsys):
     succeed("train_dqn", tiny("train_dqn"), "--steps 8")
     assert "--learning-starts 40" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("preset", [None, "fast"])
+@pytest.mark.parametrize("game", ["Pong", "doom:basic", "CartPole-v1"])
+def test_settings_built_in_python_are_the_command_lines(printed, script, preset, game):
+    built = importlib.import_module(script).Settings(env=game, preset=preset, seed=1, steps="50k")
+    flags = f"--env {game} --preset {preset} --seed 1 --steps 50k"
+    assert recorded(built) == printed(flags, script=script)
+    assert built.lr_steps == 50_000
+
+
+def test_a_game_built_in_python_has_its_familys_protocol():
+    settings = GameSettings(env="Pong", noop_max=0)
+    assert (settings.resolution, settings.frame_skip, settings.noop_max) == ((84, 84), 4, 0)
+
+
+def test_keys_of_one_launch_apply_from_a_saved_print_config(printed, tmp_path, capsys):
+    settings = printed(tiny("train_dqn")) | {"run_dir": "here", "max_minutes": 0.01}
+    (tmp_path / "dry.yaml").write_text(yaml.safe_dump(settings | {"dry_run": True}))
+    succeed("train_dqn", "--config dry.yaml")
+    assert "Nothing was started" in capsys.readouterr().out
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(settings))
+    succeed("train_dqn", "--config mine.yaml")
+    assert config(tmp_path / "here")["steps"] == 50_000_000
+    assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "idle"),
+    [
+        ("train_dqn", "--optimizer sgd", {"optimizer_eps": 0.1}),
+        ("train_dqn", "--prioritized --no-importance-weights", {"importance_exponent": 0.5}),
+        ("train_a3c", "--workers 1", {"entropy_steps": 100}),
+        ("train_a3c", "--workers 1", {"lstm_size": 8}),
+    ],
+)
+def test_an_idle_setting_is_warned_of_from_a_flag_or_any_file(
+    printed, script, flags, idle, tmp_path, capsys
+):
+    ((name, value),) = idle.items()
+    flags, flag = f"{flags} --env CartPole-v1", "--" + name.replace("_", "-")
+    (tmp_path / "short.yaml").write_text(yaml.safe_dump(idle))
+    (tmp_path / "whole.yaml").write_text(yaml.safe_dump(printed(flags, script=script) | idle))
+    for given in (f"{flag} {value}", "--config short.yaml", "--config whole.yaml"):
+        succeed(script, flags, given, "--dry-run")
+        (warning,) = capsys.readouterr().err.splitlines()
+        assert warning.startswith(f"warning: {flag} does nothing without")

@@ -1,7 +1,7 @@
 import av
 import numpy as np
 import pytest
-from helpers import call, contents, every_script, make_games, scores, succeed, tiny, toy, train
+from helpers import CPU, call, contents, every_script, make_games, scores, succeed, tiny, toy, train
 from PIL import Image, ImageSequence
 
 from pixelplay._play import overlay
@@ -104,5 +104,5 @@ def test_a_policy_that_never_serves_is_cut_at_the_cap(tmp_path):
 
 def test_each_environment_plays_its_quota():
     with make_games(toy("Noise"), count=3) as games:
-        episodes = play(FixedPolicy(3, None), games, 20, np.random.default_rng(0))
+        episodes = play(FixedPolicy(games.spec, None), games, 20, CPU)
     assert np.bincount([episode.env for episode in episodes]).tolist() == [7, 7, 6]

@@ -13,7 +13,7 @@ from pixelplay._system import ranks
 
 def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
     if kind == "global":
-        nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
+        nn.utils.clip_grad_norm_(parameters, limit)
         return
     for gradient in (p.grad for p in parameters if p.grad is not None):
         if kind == "value":
