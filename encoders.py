@@ -25,6 +25,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "small": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2)], 256),
     "kung-fu": ([_Convolution(8, 8, 4, 2), _Convolution(16, 4, 2), _Convolution(16, 4, 1)], 256),
     "residual": ([_Convolution(width, 3, 1, 1, residual=True) for width in (16, 32, 32)], 256),
+    "grid": ([_Convolution(16, 3, 1, 1)], 128),
     "mlp": ([], 128),
 }
 _SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
@@ -53,7 +54,9 @@ class Encoder(nn.Module):
         # Buffers, so that the statistics are saved and copied with the weights.
         mixes = spec.pixels and settings.network != "mlp"
         self.register_buffer("input_mean", torch.zeros(1, *spec.stack_shape))
-        self.register_buffer("input_gain", torch.tensor(1 / 255 if spec.pixels else 1.0))
+        self.register_buffer(
+            "input_gain", torch.tensor(spec.input_scale or (1 / 255 if spec.pixels else 1.0))
+        )
         self.register_buffer("input_mix", torch.eye(spec.stack_shape[0] if mixes else 0))
         self.register_buffer("calibrated", torch.tensor(False))
         self._whitens = mixes and self._centers
@@ -115,7 +118,8 @@ class Encoder(nn.Module):
         spread = float((screens - mean).square().mean().sqrt())
         self.input_mean.copy_(torch.cat([mean] * self.spec.frame_stack))
         if spread > 0:
-            least = 4.0 if self.spec.pixels else 1e-3  # a nearly still warm-up says too little
+            # A nearly still warm-up says too little.
+            least = 4.0 if self.spec.pixels and not self.spec.input_scale else 1e-3
             self.input_gain.fill_(1 / max(_SPREADS_PER_UNIT * spread, least))
             if self._whitens:
                 self.input_mix.copy_(_whitening(inputs.frames, self.input_mean))
@@ -172,7 +176,7 @@ def _convolutions(
         if min(sides) < 1:
             raise UsageError(
                 f"a {shape[1]}x{shape[2]} screen is too small for --network "
-                f"{settings.network}. Raise --resolution, or use --network small or mlp."
+                f"{settings.network}. Raise --resolution, or use --network small, grid or mlp."
             )
         modules.append(
             nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, layer.padding)

@@ -24,7 +24,7 @@ from pixelplay import (
     engines,
 )
 from pixelplay.games import Boxes, FlappyBird
-from pixelplay.scripts import adapters
+from pixelplay.scripts import adapters, gym_adapter
 
 _SQUARE = {"resolution": Resolution(84, 84)}
 _ATARI_DEFAULTS = _SQUARE | {
@@ -45,23 +45,22 @@ def describe(name: str) -> GameInfo:
     """Which family a name belongs to, and that family's default settings."""
     if engines.is_doom(name):
         name = engines.canonical_doom_name(name)
-        return GameInfo(name, "doom", _DOOM_DEFAULTS | engines.doom_defaults(name))
+        files = engines.hashes(engines.load_doom_scenario(name).files)
+        return GameInfo(
+            name, "doom", _DOOM_DEFAULTS | engines.doom_defaults(name), {"files": files}
+        )
     if game := _BUILT_IN_GAMES.get(name.lower()):
         name = name.lower()
         return GameInfo(name, name, _SQUARE | {"max_episode_frames": game.frame_limit})
     if rom := engines.find_rom(name):
-        return GameInfo(name, "atari", _ATARI_DEFAULTS | {"sticky": rom.sticky})
+        files = engines.hashes([ale_py.roms.get_rom_path(rom.id)])
+        return GameInfo(name, "atari", _ATARI_DEFAULTS | {"sticky": rom.sticky}, {"files": files})
 
     engines.refuse_near_doom_names(name)
     if factory := engines.split_reference(name, "--env"):
         name = f"{factory[0]}:{factory[1]}"
     others = [*engines.atari_games(), *_BUILT_IN_GAMES, "doom:basic"]
-    with engines.load_gym_env(name, other_games=others) as env:
-        limit = {"max_episode_frames": engines.own_time_limit(env) or 108_000}
-        images = engines.shows_images(env.observation_space)
-    if images:
-        return GameInfo(name, "images", limit | _SQUARE)
-    return GameInfo(name, "vectors", limit | {"frame_stack": 1, "network": "mlp"})
+    return gym_adapter.describe(name, others)
 
 
 def make(
@@ -117,7 +116,8 @@ def _start(settings: GameSettings, seeds: Sequence[int], viewer: _Viewer | None 
             return adapters.BuiltIn(game(settings.resolution or (84, 84), settings.color), seed)
         if rom := engines.find_rom(name):
             return adapters.Atari(rom.id, settings, seed)
-        return adapters.Gymnasium(engines.load_gym_env(name, render=viewer is not None), seed)
+        make = functools.partial(gym_adapter.Gymnasium, settings, seed, render=viewer is not None)
+        return engines.start_apart_if_needed(name, make, always=settings.isolate_games)
 
     return Batch(start, seeds, settings, viewer)
 
@@ -157,14 +157,25 @@ class Batch:
             first.viewer = viewer
             for environment in self.environments:
                 environment.reset()
-            screen_shape = _shrink(first.screen(), settings).shape
+            screen = _shrink(first.screen(), settings)
         except BaseException:
             self.close()
             raise
-        # The extras are the game variables of each stacked step, then the last actions, one-hot.
+        # The extras are the game variables of each stacked step, then the last actions, one-hot,
+        # and then any mask of the legal actions.
         self._variables_end = len(first.variables) * settings.frame_stack
-        num_extras = self._variables_end + first.num_actions * settings.last_actions
-        self.spec = GameSpec(screen_shape, settings.frame_stack, num_extras, first.num_actions)
+        self._actions_end = self._variables_end + first.num_actions * settings.last_actions
+        masked = first.legal is not None
+        num_extras = self._actions_end + first.num_actions * masked
+        self.spec = GameSpec(
+            screen.shape,
+            settings.frame_stack,
+            num_extras,
+            first.num_actions,
+            masked=masked,
+            floats=screen.ndim == 3 and screen.dtype != np.uint8,
+            input_scale=settings.input_scale,
+        )
         self.observation = Observation(
             np.empty((len(self), *self.spec.stack_shape), self.spec.dtype),
             np.empty((len(self), num_extras), np.float32),
@@ -224,7 +235,8 @@ class Batch:
                 ended[index] = True
                 end = "terminated" if outcome.terminated else "truncated"
                 steps, self._steps[index] = self._steps[index], 0
-                episodes.append(Episode(index, environment.score, steps, environment.frames, end))
+                episode = Episode(index, environment.score, steps, environment.frames, end)
+                episodes.append(episode.with_info(environment.last_numbers()))
                 if episodes_left is None or episodes_left[index] > 1:
                     environment.reset()
 
@@ -246,6 +258,8 @@ class Batch:
         observation.stack[index] = np.concatenate([screen] * depth)
         observation.extras[index] = 0
         observation.extras[index, : self._variables_end] = np.tile(environment.variables, depth)
+        if self.spec.masked:
+            observation.extras[index, self._actions_end :] = environment.legal
 
     def _write_next(self, observation: Observation, index: int, action: int) -> None:
         environment, extras = self.environments[index], observation.extras[index]
@@ -253,7 +267,10 @@ class Batch:
         if self._variables_end:
             _push(extras[: self._variables_end], environment.variables)
         if self._settings.last_actions:
-            _push(extras[self._variables_end :], np.arange(self.spec.num_actions) == action)
+            history = extras[self._variables_end : self._actions_end]
+            _push(history, np.arange(self.spec.num_actions) == action)
+        if self.spec.masked:
+            extras[self._actions_end :] = environment.legal
 
     def close(self) -> None:
         self._stepper.close()
@@ -390,16 +407,22 @@ def _for_learning(rewards: np.ndarray, settings: GameSettings) -> np.ndarray:
 
 
 def _shrink(screen: np.ndarray, settings: GameSettings) -> np.ndarray:
-    """Pixels [H, W] or [H, W, 3] -> [channels, height, width]. A vector is left as it is."""
+    """Pixels [H, W] or [H, W, C] -> [channels, height, width]. A vector is left as it is."""
     if screen.ndim == 1:
         return screen
     if settings.crop:
         screen = _crop(screen, settings.crop)
-    if screen.ndim == 3 and not settings.color:
+    are_planes = settings.observation == "planes"
+    if screen.shape[2:] == (3,) and not (settings.color or are_planes):
         screen = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
-    size = settings.resolution
-    if size and screen.shape[:2] != size:
-        screen = cv2.resize(screen, (size[1], size[0]), interpolation=cv2.INTER_AREA)
+    planes, size = np.atleast_3d(screen).transpose(2, 0, 1), settings.resolution
+    if not size or screen.shape[:2] == size:
+        return planes
+    if are_planes:  # one by one, because OpenCV takes at most four channels
+        return np.stack(
+            [cv2.resize(plane, size[::-1], interpolation=cv2.INTER_AREA) for plane in planes]
+        )
+    screen = cv2.resize(screen, size[::-1], interpolation=cv2.INTER_AREA)
     return screen[None] if screen.ndim == 2 else screen.transpose(2, 0, 1)
 
 

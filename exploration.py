@@ -22,12 +22,17 @@ def epsilon_at(
     return shape(*ends, step, settings.epsilon_steps)
 
 
-def epsilon_greedy(choices: Tensor, count: int, epsilon: Epsilon) -> Tensor:
-    """Each of choices [B] or, with chance epsilon, any of `count`."""
+def epsilon_greedy(
+    choices: Tensor, count: int, epsilon: Epsilon, legal: Tensor | None = None
+) -> Tensor:
+    """Each of choices [B] or, with chance epsilon, any of `count` that is `legal` [B, count]."""
     explores = torch.rand(choices.shape, device=choices.device) < epsilon
-    return torch.where(
-        explores, torch.randint(count, choices.shape, device=choices.device), choices
-    )
+    if legal is None:
+        return torch.where(
+            explores, torch.randint(count, choices.shape, device=choices.device), choices
+        )
+    draws = 1 + torch.rand(legal.shape, device=legal.device)
+    return torch.where(explores, (draws * legal).argmax(1), choices)
 
 
 def draw(logits: Tensor, greedy: bool = False) -> Tensor:
@@ -56,8 +61,13 @@ class EzGreedy:
         self._counts = torch.zeros(4, num_envs, dtype=torch.int64, device=device)
         self._unrewarded_steps, self._steps_left, self._actions, self._repeats = self._counts
 
-    def choose(self, choose: Callable[[Epsilon], Choice], epsilon: Epsilon) -> Choice:
-        """The next choice. `choose` makes one from each environment's chance of a random one."""
+    def choose(
+        self, choose: Callable[[Epsilon], Choice], epsilon: Epsilon, legal: Tensor | None = None
+    ) -> Choice:
+        """The next choice. `choose` makes one from each environment's chance of a random one.
+
+        A hold ends when its action is no longer `legal` [B, A].
+        """
         if len(self._thresholds) == 0:
             return choose(epsilon)
         may_hold = self._unrewarded_steps >= self._hold_after
@@ -65,6 +75,8 @@ class EzGreedy:
         start_chance = epsilon / (epsilon + (1 - epsilon) * mean_length)
         of_start, of_length = torch.rand(2, len(may_hold), device=may_hold.device)
         holding = self._steps_left > 0
+        if legal is not None:
+            holding = holding & legal.gather(1, self._actions[:, None])[:, 0]
         starting = ~holding & (of_start < start_chance)
         further_steps = torch.searchsorted(self._thresholds, of_length) * (starting & may_hold)
         self._steps_left.copy_(torch.where(holding, self._steps_left - 1, further_steps))

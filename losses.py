@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pixelplay import ILLEGAL
+
 
 def pick(values: Tensor, indices: Tensor) -> Tensor:
     """values [..., A], indices [...] -> [...]."""
@@ -114,3 +116,8 @@ def termination_losses(
     chances `next_betas` get a gradient.
     """
     return next_betas * (next_q - next_values + margin).detach() * ~terminal
+
+
+def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
+    """Q or logits [..., A], with no chance and no gradient where `legal` [..., A] is false."""
+    return scores if legal is None else scores.masked_fill(~legal, ILLEGAL)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pixelplay import Choice, Inputs, released_names
+from pixelplay import ILLEGAL, Choice, Inputs, released_names
 from pixelplay.scripts import encoders, exploration, losses
 
 _MOST_REPEATS = 100_000
@@ -43,6 +43,18 @@ class BaseNetwork(nn.Module):
         """From what `heads` gave. `state` is the one to pass on."""
         raise NotImplementedError
 
+    def mask(self, outputs: Any, legal: Tensor) -> Any:
+        """What `heads` gave, with ILLEGAL for the actions that are not `legal` [..., A]."""
+        raise NotImplementedError
+
+    def outputs(self, features: Tensor, extras: Tensor | None) -> Any:
+        """`heads`, and the game's action mask if it has one. Extras are [..., num_extras]."""
+        outputs = self.heads(features)
+        return self.mask(outputs, self.spec.legal(extras)) if self.spec.masked else outputs
+
+    def _legal_in(self, scores: Tensor) -> Tensor | None:
+        return scores != ILLEGAL if self.spec.masked else None
+
     def values_from(self, outputs: Any) -> Tensor:
         """Q [B, A] or [B, O], or V [B], from what `heads` gave."""
         raise NotImplementedError
@@ -52,7 +64,7 @@ class BaseNetwork(nn.Module):
     ) -> Any:
         """What `heads` gives and, with an LSTM, the next memory [B, 2, size] after it."""
         features, memory = self._remember(self.encoder(frames, extras), memory)
-        outputs = self.heads(features)
+        outputs = self.outputs(features, extras)
         if memory is None:
             return outputs
         return *(outputs if isinstance(outputs, tuple) else [outputs]), memory
@@ -65,10 +77,10 @@ class BaseNetwork(nn.Module):
         `greedy` takes the likeliest of whatever the network would otherwise draw.
         """
         features, state = self._remember(self.encoder(*inputs), state)
-        return self.choose_from(self.heads(features), state, epsilon, greedy)
+        return self.choose_from(self.outputs(features, inputs.extras), state, epsilon, greedy)
 
     def values(self, inputs: Inputs, state: Any = None) -> Tensor:
-        return self.values_from(self.heads(self.features(inputs, state)))
+        return self.values_from(self.outputs(self.features(inputs, state), inputs.extras))
 
     def initial_state(self, count: int) -> Any:
         """What `choose` remembers at an episode's start: the LSTM's [B, 2, size], or None."""
@@ -131,6 +143,10 @@ class DeepQNetwork(BaseNetwork):
             return q
         return self.value_head(features) + q - q.mean(-1, keepdim=True)
 
+    def mask(self, q: Tensor, legal: Tensor) -> Tensor:
+        by_action = q.unflatten(-1, (self.spec.num_actions, -1))
+        return losses.masked(by_action, legal[..., None]).flatten(-2)
+
     def values_from(self, q: Tensor) -> Tensor:
         return q
 
@@ -138,7 +154,7 @@ class DeepQNetwork(BaseNetwork):
         self, q: Tensor, state: Any, epsilon: exploration.Epsilon, greedy: bool
     ) -> Choice:
         values, best = q.max(1)
-        outputs = exploration.epsilon_greedy(best, self.num_outputs, epsilon)
+        outputs = exploration.epsilon_greedy(best, self.num_outputs, epsilon, self._legal_in(q))
         if not (count := len(self.repeat_lengths)):
             return Choice(outputs, values, state)
         return Choice(outputs // count, values, state, self.repeat_lengths[outputs % count])
@@ -187,6 +203,9 @@ class ActorCriticNetwork(BaseNetwork):
             return *outputs, self._trials(features), self.p_head(features).sigmoid()
         return (*outputs, self.repeat_logits(features)) if len(self.repeat_lengths) else outputs
 
+    def mask(self, outputs: tuple[Tensor, ...], legal: Tensor) -> tuple[Tensor, ...]:
+        return losses.masked(outputs[0], legal), *outputs[1:]
+
     def values_from(self, outputs: tuple[Tensor, ...]) -> Tensor:
         return outputs[1]
 
@@ -209,7 +228,9 @@ class ActorCriticNetwork(BaseNetwork):
     ) -> Choice:
         logits, values, *of_repeats = outputs
         actions = exploration.draw(logits, greedy)
-        actions = exploration.epsilon_greedy(actions, self.spec.num_actions, epsilon)
+        actions = exploration.epsilon_greedy(
+            actions, logits.shape[1], epsilon, self._legal_in(logits)
+        )
         repeats = None
         if self._binomial:
             n, p = (losses.pick(table, actions * self._per_action) for table in of_repeats)
@@ -272,6 +293,9 @@ class OptionCriticNetwork(BaseNetwork):
             logits = self._scale * logits + self.shared_policy_head(features).unsqueeze(-2)
         return q, self.termination_head(features).sigmoid(), logits
 
+    def mask(self, outputs: tuple[Tensor, ...], legal: Tensor) -> tuple[Tensor, ...]:
+        return *outputs[:2], losses.masked(outputs[2], legal[..., None, :])
+
     def values_from(self, outputs: tuple[Tensor, ...]) -> Tensor:
         return outputs[0]
 
@@ -291,9 +315,10 @@ class OptionCriticNetwork(BaseNetwork):
             switched = ~first & (losses.pick(betas, options.clamp(min=0)) > draws)
             fresh = exploration.epsilon_greedy(q.argmax(1), q.shape[1], option_epsilon)
             options = torch.where(switched | first, fresh, options)
-        actions = exploration.draw(logits[torch.arange(len(q), device=q.device), options], greedy)
+        logits = logits[torch.arange(len(q), device=q.device), options]
+        actions = exploration.draw(logits, greedy)
         return Choice(
-            exploration.epsilon_greedy(actions, self.spec.num_actions, epsilon),
+            exploration.epsilon_greedy(actions, logits.shape[1], epsilon, self._legal_in(logits)),
             losses.state_values(q, option_epsilon),
             RunningOptions(options),
             details={"options": options, "switched": switched},

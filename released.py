@@ -196,11 +196,18 @@ class Network(models.BaseNetwork):
     def choose(self, inputs: Any, state: Any, epsilon: Any = 0.0, greedy: bool = False) -> Choice:
         if isinstance(state, OptionState):
             state = models.RunningOptions(*map(_tensor, state))
-        return super().choose([inputs], state, epsilon, greedy)  # type: ignore[arg-type]
+        features, state = self._remember(self.encoder(inputs), state)
+        return self.choose_from(self._masked_heads(features, inputs), state, epsilon, greedy)
+
+    def values(self, inputs: Any, state: Any = None) -> Tensor:
+        return self.values_from(self._masked_heads(self.features(inputs, state), inputs))
+
+    def _masked_heads(self, features: Tensor, observation: Any) -> Any:
+        return self.outputs(features, to_device(observation[1], features.device))
 
     def perceive(self, observation: Any, memory: Any) -> tuple[tuple[Tensor, ...], Any]:
         features, memory = self._remember(self.encoder(observation), memory)
-        outputs = self.heads(features)
+        outputs = self._masked_heads(features, observation)
         return outputs if isinstance(outputs, tuple) else (outputs,), memory
 
     @torch.no_grad()
@@ -251,7 +258,8 @@ class QNetwork(Network, models.DeepQNetwork):
         return self.q(features)  # which a subclass may have replaced
 
     def forward(self, observation: Any, state: Any = None, shifts: Any = None) -> Tensor:
-        return self.q(self._remember(self.encoder(observation, shifts), state)[0])
+        features, _ = self._remember(self.encoder(observation, shifts), state)
+        return self._masked_heads(features, observation)
 
     def outputs_of(self, decision: Decision) -> np.ndarray:
         if self.repeats is None:
@@ -263,7 +271,7 @@ class ActorCritic(Network, models.ActorCriticNetwork):
     _kind = "actor-critic"
 
     def value(self, observation: Observation, state: Any = None) -> Tensor:
-        return self.values(observation, state)  # type: ignore[arg-type]
+        return self.values(observation, state)
 
 
 class OptionCritic(Network, models.OptionCriticNetwork):

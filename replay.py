@@ -71,7 +71,10 @@ class ReplayBuffer:
         # of the oldest stacks.
         self.ring_size = capacity + 2 * num_envs * spec.frame_stack
         self._layout = {
-            "screens": (spec.screen_shape, torch.uint8 if spec.pixels else torch.float32),
+            "screens": (
+                spec.screen_shape,
+                torch.uint8 if spec.dtype is np.uint8 else torch.float32,
+            ),
             "extras": ((spec.num_extras,), torch.float32),
             "previous": ((), torch.int64),  # an episode's first slot points at itself
             "actions": ((), torch.int32),

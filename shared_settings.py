@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pixelplay import TrainingSettings, UsageError, WorkerSettings, setting
 
-_ENCODERS = ("nature", "nips", "small", "kung-fu", "residual", "mlp")
+_ENCODERS = ("nature", "nips", "small", "kung-fu", "residual", "grid", "mlp")
 
 # fmt: off
 
@@ -15,7 +15,8 @@ class EncoderSettings(TrainingSettings):
     """The network."""
 
     network: str = setting("nature", "the encoder, or a function of yours from the input's shape "
-                           "to a module; vectors take mlp", choices=_ENCODERS, fixed=True,
+                           "to a module; grids take grid, and vectors mlp",
+                           choices=_ENCODERS, fixed=True,
                            code=True, metavar="|".join([*_ENCODERS, "FILE.py:NAME"]))
 
 

@@ -151,7 +151,9 @@ def _a3c_loss(
     """The loss [], summed over time and averaged over environments, and its parts for the log."""
     features = network.unroll(batch.inputs, batch.first_state, batch.ended)
     values = network.value_head(features).squeeze(-1)
-    log_probs, entropies = losses.categorical_terms(network.policy_head(features), batch.actions)
+    legal = network.spec.legal(batch.inputs.extras.unflatten(0, batch.ended.shape))
+    logits = losses.masked(network.policy_head(features), legal)
+    log_probs, entropies = losses.categorical_terms(logits, batch.actions)
     bonuses = batch.entropy_weight * entropies
     metrics = {"entropy": entropies.mean(), "mean_value": values.mean()}
 

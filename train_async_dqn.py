@@ -216,7 +216,8 @@ def _q_loss(
     network: models.DeepQNetwork, batch: _Batch, settings: Settings
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [] and what to log. A sum is over time; environments are averaged."""
-    q = network.heads(network.unroll(batch.inputs, batch.first_state, batch.ended))
+    features = network.unroll(batch.inputs, batch.first_state, batch.ended)
+    q = network.outputs(features, batch.inputs.extras.unflatten(0, batch.ended.shape))
     loss, _ = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
     if settings.loss_reduction == "sum":
         steps = batch.actions.numel()

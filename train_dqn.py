@@ -161,7 +161,8 @@ def train(settings: Settings, run: Run) -> None:
 
     @torch.no_grad()
     def act(inputs: Inputs, epsilon: float) -> Choice:
-        return explorer.choose(functools.partial(network.choose, inputs, None), epsilon)
+        choose = functools.partial(network.choose, inputs, None)
+        return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
 
     def update(lr: float, beta: float, shifts: Tensor | None) -> dict[str, Tensor]:
         batch = buffer.sample(settings.batch_size, settings.n_step, gamma, beta)

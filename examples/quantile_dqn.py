@@ -142,6 +142,8 @@ def td_loss(
     with torch.no_grad():
         following = target_network.quantiles(target_network.features(batch.next_inputs))
         selector = network(*batch.next_inputs) if settings.double else following.mean(1)
+        if network.spec.masked:
+            selector = network.mask(selector, network.spec.legal(batch.next_inputs.extras))
         best = losses.pick(following, selector.argmax(1, keepdim=True).expand(-1, count))
         targets = batch.returns[:, None] + batch.discounts[:, None] * best
     network.train()
@@ -180,7 +182,8 @@ def train(settings: Settings, run: Run) -> None:
 
     @torch.no_grad()
     def act(inputs: Inputs, epsilon: float) -> Choice:
-        return explorer.choose(functools.partial(network.choose, inputs, None), epsilon)
+        choose = functools.partial(network.choose, inputs, None)
+        return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
 
     def update(lr: float, beta: float, shifts: Tensor | None) -> dict[str, Tensor]:
         batch = buffer.sample(settings.batch_size, settings.n_step, gamma, beta)

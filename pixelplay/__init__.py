@@ -29,13 +29,14 @@ from pixelplay._system.console import warn
 from pixelplay._system.devices import has_room
 from pixelplay._system.machine import require_memory
 from pixelplay._system.user_code import user_function
-from pixelplay._tensors import Choice, Inputs, TensorGames, TensorStep
+from pixelplay._tensors import ILLEGAL, Choice, Inputs, TensorGames, TensorStep
 from pixelplay._types import Environment, Episode, GameInfo, GameSpec, Observation, Outcome, Step
 from pixelplay._version import __version__
 from pixelplay._workers.pool import run_workers
 from pixelplay._workers.worker import Worker
 
 __all__ = [
+    "ILLEGAL",
     "PIXEL_FAMILIES",
     "Agent",
     "Choice",

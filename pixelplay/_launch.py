@@ -13,6 +13,7 @@ from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
 from pixelplay._games.doom_config import is_doom
 from pixelplay._games.doom_engine import prepare_for_engines
+from pixelplay._play.evaluation import play_at_random
 from pixelplay._run import folder, source
 from pixelplay._run.learner import evaluation_envs
 from pixelplay._run.mirror import require_wandb
@@ -80,10 +81,10 @@ def launch(
         with ranks.connected(), copying_console(settings.log_file):
             _agree_with_other_ranks(settings, asked)
             presets = presets_of(script, settings_class)
-            start(settings, idle_flags(settings, flags, files, presets, game))
+            start(settings, idle_flags(settings, flags, files, presets, game), game)
 
-    def start(settings: Training, warnings: list[str]) -> None:
-        run = Run(script, settings, file)
+    def start(settings: Training, warnings: list[str], game: GameInfo) -> None:
+        run = Run(script, settings, file, game)
         if run.already_finished:
             budget = "--steps" if run.step >= settings.steps else "--episodes"
             say(f"{settings.run_dir} finished at step {run.step:,}. Raise {budget} to train on.")
@@ -96,6 +97,9 @@ def launch(
             prepare_for_engines(_most_environments(settings))
         for warning in warnings:
             warn(warning)
+        if game.readings and not run.resumed:  # a Gymnasium game, whose step may be of the old kind
+            with scripts.envs.make(settings, 1, seed=0) as games:
+                play_at_random(games, steps=1)
         if settings.game_processes is None:
             spare = scripts.envs.spare_cores_for_games(settings)
             settings.game_processes = 0 if settings.dry_run else spare

@@ -1,6 +1,8 @@
-"""Checks that a path can be written, made before the work that would need it."""
+"""Checks on files: that one can be written, before the work that needs it, and what one holds."""
 
+import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from pixelplay._errors import UsageError
@@ -17,3 +19,8 @@ def writable_file(name: str) -> Path:
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise UsageError(f"cannot write the file {path}. Name a file in a folder you can write to.")
     return path
+
+
+def hashes(files: Iterable[Path | None]) -> dict[str, str]:
+    """The SHA-256 of each, by its name."""
+    return {f.name: hashlib.sha256(f.read_bytes()).hexdigest() for f in files if f is not None}

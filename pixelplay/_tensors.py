@@ -9,6 +9,9 @@ from torch import Tensor
 
 from pixelplay._types import Episode, GameSpec, Observation, Step
 
+# The Q or the logit of a masked action. It is finite, so that a chance of 0 times it is 0.
+ILLEGAL = -1e9
+
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     if device.type == "cuda":
@@ -70,6 +73,12 @@ class Choice(NamedTuple):
         """The actions and the repeats, as a game takes them."""
         repeats = None if self.repeats is None else self.repeats.cpu().numpy()
         return self.actions.cpu().numpy(), repeats
+
+
+def random_actions(spec: GameSpec, extras: Tensor) -> Tensor:
+    """A legal one [B] for each of extras [B, num_extras]."""
+    draws = 1 + torch.rand(len(extras), spec.num_actions, device=extras.device)
+    return (draws * spec.legal(extras) if spec.masked else draws).argmax(1)
 
 
 class Policy(Protocol):

@@ -2,13 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pixelplay._atari_names import find_rom
+from pixelplay._errors import UsageError
 
 Viewer = Callable[[np.ndarray], None]  # is called with the picture of every frame
 
@@ -20,6 +21,19 @@ class GameInfo:
     name: str  # as a run records it, with any path made absolute
     family: str
     defaults: dict[str, Any]
+    # To print and record: what the network `sees`, what is `left_out`, a Gymnasium game's
+    # `own_protocol`, and the hashes of the game's `files`.
+    facts: dict[str, Any] = field(default_factory=dict)
+    # For each --observation, the game as it would be read, or why it cannot be.
+    readings: Mapping[str, "GameInfo | str"] = field(default_factory=dict)
+
+    def read_as(self, observation: str | None) -> "GameInfo":
+        found = self.readings.get(observation or "auto", self)
+        if isinstance(found, str):
+            raise UsageError(found)
+        if found.defaults.get("observation") == self.defaults.get("observation"):
+            return self  # with whatever a script has changed in it
+        return found
 
     def answers_to(self, other_name: str) -> bool:
         """Whether this is the same game, allowing for other spellings and for moved files."""
@@ -37,6 +51,9 @@ class GameSpec:
     frame_stack: int
     num_extras: int
     num_actions: int
+    masked: bool = False  # the last `num_actions` extras are 1 for each legal action
+    floats: bool = False  # planes that bytes cannot hold
+    input_scale: float | None = field(default=None, compare=False)  # in place of 1 / 255
 
     @property
     def pixels(self) -> bool:
@@ -44,7 +61,11 @@ class GameSpec:
 
     @property
     def dtype(self) -> type:
-        return np.uint8 if self.pixels else np.float32
+        return np.uint8 if self.pixels and not self.floats else np.float32
+
+    def legal(self, extras: Any) -> Any:
+        """[..., num_actions] from extras [..., num_extras], or None if every action always is."""
+        return extras[..., -self.num_actions :] > 0.5 if self.masked else None
 
     @property
     def stack_shape(self) -> tuple[int, ...]:
@@ -68,12 +89,22 @@ class Observation(NamedTuple):
         return Observation(np.concatenate(stacks), np.concatenate(extras))
 
 
-class Episode(NamedTuple):
+class _EpisodeFields(NamedTuple):
     env: int
     score: float
     steps: int
     frames: int
     end: str  # "terminated" or "truncated"
+
+
+class Episode(_EpisodeFields):
+    info: Mapping[
+        str, float
+    ] = {}  # the numbers in its last `info`; not a field, so it unpacks as five
+
+    def with_info(self, info: Mapping[str, float]) -> "Episode":
+        self.info = info
+        return self
 
 
 class Step(NamedTuple):
@@ -105,11 +136,16 @@ class Environment(ABC):
     score: float = 0.0  # of the episode so far
     frames: int = 0
     variables: np.ndarray = np.zeros(0)  # numbers for the network, beside the screen
+    legal: np.ndarray | None = None  # [num_actions], if the game masks its actions
     viewer: Viewer | None = None
 
     def show_frame(self) -> None:
         if self.viewer:
             self.viewer(self.picture())
+
+    def last_numbers(self) -> dict[str, float]:
+        """What the game has to say of the episode that has just ended."""
+        return {}
 
     def action_name(self, action: int) -> str:
         return f"action {action}"
@@ -124,7 +160,7 @@ class Environment(ABC):
 
     @abstractmethod
     def screen(self) -> np.ndarray:
-        """Grey [H, W] or RGB [H, W, 3] pixels of uint8, or a vector [size]."""
+        """Grey [H, W] or RGB [H, W, 3] pixels of uint8, planes [H, W, C], or a vector [size]."""
 
     @abstractmethod
     def picture(self) -> np.ndarray:

@@ -3,14 +3,17 @@
 from pixelplay._atari_names import atari_games, find_rom
 from pixelplay._games import doom_config, doom_engine
 from pixelplay._games.doom_actions import action_set
-from pixelplay._games.gym_loading import load_gym_env, own_time_limit, shows_images
+from pixelplay._games.gym_loading import layers, load_gym_env, own_time_limit, shows_images
+from pixelplay._games.isolation import start_apart_if_needed
 from pixelplay._games.split_batch import SplitBatch
 from pixelplay._games.stepping import Stepper
+from pixelplay._paths import hashes
 from pixelplay._system.machine import own_cores
 from pixelplay._system.user_code import split_reference
 
 canonical_doom_name = doom_config.canonical_name
 doom_defaults = doom_config.scenario_defaults
+doom_map_defaults = doom_config.map_defaults
 doom_variable_scale = doom_config.default_scale
 is_doom = doom_config.is_doom
 load_doom_scenario = doom_config.load_scenario
@@ -30,9 +33,12 @@ __all__ = [
     "canonical_doom_name",
     "doom_defaults",
     "doom_errors",
+    "doom_map_defaults",
     "doom_variable_scale",
     "find_rom",
+    "hashes",
     "is_doom",
+    "layers",
     "load_doom_scenario",
     "load_gym_env",
     "own_cores",
@@ -41,4 +47,5 @@ __all__ = [
     "refuse_near_doom_names",
     "shows_images",
     "split_reference",
+    "start_apart_if_needed",
 ]

@@ -19,9 +19,11 @@ from helpers import (
     every_script,
     first_in_ci,
     make_games,
+    meta,
     rows,
     scores,
     started,
+    succeed,
     tiny,
     wait_until,
 )
@@ -83,6 +85,8 @@ def test_a_cfg_as_people_save_it_gives_the_same_game(tmp_path, encoding):
         ("living_reward", "livin_reward", None, "living_reward"),
         ("= -1", "= little", None, "little"),
         ("living_reward = -1", "doom_skill = 9", None, "from 1 to 5"),
+        ("= -1", "= nan", None, "finite"),
+        ("living_reward = -1", "game_args += -deh gone.deh", None, "gone.deh"),
         ("ATTACK", "ATACK", None, "Did you mean ATTACK"),
         ("AMMO2 }", "AMMO2", None, "line 7"),
     ],
@@ -180,3 +184,28 @@ def test_engines_end_with_the_run_and_leave_nothing(run, tmp_path, monkeypatch, 
     if number == signal.SIGKILL:
         make_games("doom:basic").close()
     assert not list(scratch.glob("pixelplay*"))
+
+
+def test_a_file_in_game_args_is_found_beside_the_cfg(tmp_path):
+    text = CLEAN.replace("AMMO2", "HEALTH") + "game_args += -deh mod.deh\n"
+    path = scenario(tmp_path / "my maps", text)
+    patch = "Patch File for DeHackEd v3.0\nDoom version = 19\nPatch format = 6\n\n"
+    (path.parent / "mod.deh").write_text(patch + "Misc 0\nInitial Health = 57\n")
+    with make_games(str(path)) as games:
+        assert games.observation.extras[0, -1] == pytest.approx(0.57)
+
+
+def test_the_engines_own_time_limit_is_not_terminal(tmp_path):
+    path = scenario(tmp_path / "maps", CLEAN + "game_args += -deathmatch +timelimit 0.02\n")
+    (episode,) = scores(tmp_path, "--policy noop --episodes 1 --env", path)["episodes"]
+    assert (episode["end"], episode["frames"] < 60) == ("truncated", True)
+
+
+def test_a_swapped_wad_is_named_on_resume(run, tmp_path, capsys):
+    path = scenario(tmp_path / "maps", CLEAN)
+    succeed("train_dqn", tiny("train_dqn"), "--num-envs 1 --steps 4 --run-dir run --env", path)
+    assert meta(run)["game"]["files"].keys() == {"my map.wad", "freedoom2.wad"}
+    shutil.copy(BUNDLED / "simpler_basic.wad", path.parent / "my map.wad")
+    succeed("train_dqn", "--steps 8 --resume", run)
+    assert "trained on another my map.wad" in capsys.readouterr().err
+    assert "files" in meta(run)["resumes"][0]["changed"]

@@ -17,7 +17,7 @@ from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
 from pixelplay._paths import writable_file
 from pixelplay._play.baselines import FixedPolicy
-from pixelplay._play.evaluation import play, score_summary
+from pixelplay._play.evaluation import play, play_at_random, score_summary
 from pixelplay._play.export import export_onnx
 from pixelplay._play.overlay import Overlay
 from pixelplay._play.saliency import highlight
@@ -131,6 +131,7 @@ class Agent:
                 )
         if saliency and (speaks_numpy(self.network) or not self.network.spec.pixels):
             raise UsageError("--saliency needs a network that looks at pixels, and takes tensors.")
+        game = settings.describe_game(settings.env).read_as(settings.observation)
         rows = Trace(settings.frame_skip)
         finished: list[Episode] = []
         pictures: list[np.ndarray] = []  # the frames of the step being played
@@ -168,7 +169,7 @@ class Agent:
                 viewers.append(Video(video_path, environment.frames_per_second))
             for viewer in viewers:
                 stack.callback(viewer.close)
-            say(f"{settings.env}: {describe_protocol(settings)}, epsilon {epsilon:g}")
+            say(f"{settings.env}: {describe_protocol(settings, game.facts)}, epsilon {epsilon:g}")
             for path in filter(None, (video_path, trace_path)):
                 path.parent.mkdir(parents=True, exist_ok=True)
             with own_draws(seed, self._device):
@@ -178,7 +179,8 @@ class Agent:
             rows.save(trace_path)
         if video_path:
             say(f"video: {video_path}")
-        return self._report(finished, {"seed": seed, "greedy": greedy, "epsilon": epsilon})
+        facts = {name: game.facts[name] for name in ("own_protocol", "files") if name in game.facts}
+        return self._report(finished, {"seed": seed, "greedy": greedy, "epsilon": epsilon} | facts)
 
     def _report(self, episodes: list[Episode], how: dict[str, Any]) -> dict[str, Any] | None:
         if not episodes:
@@ -208,10 +210,12 @@ class Agent:
             raise UsageError(
                 "--export needs a network that takes tensors, as those of models.py do."
             )
-        network, seen = plain_copy(self.network, _CPU), []
+        network = plain_copy(self.network, _CPU)
         with own_draws(0, _CPU), scripts.envs.make(self.settings, 1, 0) as games:
-            for actions in torch.randint(games.spec.num_actions, (_EXPORT_CHECK_STEPS, 1)):
-                seen.append(Inputs.of(games.step(actions.numpy()).observation, _CPU))
+            seen = [
+                Inputs.of(each.observation, _CPU)
+                for each in play_at_random(games, _EXPORT_CHECK_STEPS)
+            ]
             examples = {k: part for k, part in Inputs.cat(seen)._asdict().items() if part.numel()}
             if isinstance(memory := network.initial_state(len(seen)), torch.Tensor):
                 examples["memory"] = torch.rand_like(memory) - 0.5

@@ -24,7 +24,7 @@ class GameView(gymnasium.Env):
         self._playing, spec = False, self._games.spec
         rate = self._games.environments[0].frames_per_second / settings.frame_skip
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": rate}
-        low, high = (0, 255) if spec.pixels else (-np.inf, np.inf)
+        low, high = (0, 255) if spec.dtype is np.uint8 else (-np.inf, np.inf)
         frames = spaces.Box(low, high, spec.stack_shape, spec.dtype)
         extras = spaces.Box(-np.inf, np.inf, (spec.num_extras,), np.float32)
         self.observation_space = (
@@ -46,6 +46,10 @@ class GameView(gymnasium.Env):
         frames, extras = (part[0].copy() for part in observation)
         return {"frames": frames, "extras": extras} if len(extras) else frames
 
+    def _mask(self, observation: Observation) -> dict[str, Any]:
+        legal = self._games.spec.legal(observation.extras[0])
+        return {} if legal is None else {"action_mask": legal.astype(np.int8)}
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
@@ -56,7 +60,7 @@ class GameView(gymnasium.Env):
             self._games.close()
             self._start(seed)
         self._playing = True
-        return self._shown(self._games.observation), {}
+        return self._shown(self._games.observation), self._mask(self._games.observation)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._playing:
@@ -66,7 +70,8 @@ class GameView(gymnasium.Env):
         step = self._games.step(parts[0], repeats, episodes_left=np.ones(1, int))
         end = step.episodes[0].end if step.episodes else None
         self._playing, reward = end is None, float(step.raw_rewards[0])
-        return self._shown(step.arrived), reward, end == "terminated", end == "truncated", {}
+        info = self._mask(step.arrived) | dict(step.episodes[0].info if end else {})
+        return self._shown(step.arrived), reward, end == "terminated", end == "truncated", info
 
     def render(self) -> Any:
         return self._games.environments[0].picture() if self.render_mode else None

@@ -16,7 +16,7 @@ from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
 from pixelplay._run.checkpoints import read_weights
 from pixelplay._run.learner import Learner
-from pixelplay._run.resolving import require_named_code, trust_named_code
+from pixelplay._run.resolving import reading_for, require_named_code, trust_named_code
 from pixelplay._run.run import Run
 from pixelplay._run.weights import OtherNetworkError, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
@@ -143,6 +143,7 @@ def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool)
     saved = {name: value for name, value in saved.items() if not known[name].rules.launch}
     require_named_code(saved, asked, path)
     game = kind.describe_game((saved | asked).get("env", known["env"].default))
+    game = game.read_as(reading_for(saved, asked))
     trust_named_code(asked, game)
     if not game.answers_to(saved.get("env", game.name)):
         # Another game keeps its own rules, and is shown to the network in the run's way.

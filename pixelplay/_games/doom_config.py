@@ -7,6 +7,7 @@ game would load. This one takes a .cfg as people save it, and names whatever is 
 import functools
 import io
 import itertools
+import math
 import re
 import struct
 import zipfile
@@ -24,6 +25,8 @@ _MAX_BYTES = 64 * 1024
 _ENTRY = re.compile(r"([\w -]+?)[ \t]*(\+?=)(\s*\{[^}]*\}|[^\n]*)")
 # A # or // starts a comment at the start of a line or after a space; paths may hold them.
 _COMMENT = re.compile(r"""("[^"\n]*")|(?:^|(?<=\s)|(?<=\.wad))(?:#|//).*""", re.MULTILINE)
+_FILE_OPTIONS = ("-deh", "-bex", "-file", "-iwad", "+exec")
+_FRAMES_A_MINUTE = 35 * 60
 _PATH_KEYS = ("doomscenariopath", "doomgamepath", "doomconfigpath", "vizdoompath")
 
 
@@ -40,6 +43,13 @@ class Scenario:
     lines: tuple[str, ...]  # clean settings, for `set_config`
     scenario_wad: Path | None
     game_wad: Path
+    # Files that `game_args` names, by the names that they get in the engine's own folder.
+    linked: tuple[tuple[str, Path], ...] = ()
+    time_limit: float = math.inf  # in frames, from `+timelimit`
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [self.scenario_wad, self.game_wad, *(path for _, path in self.linked)]
 
     def configure(self, game: Any) -> None:
         game.set_config("\n".join(self.lines))
@@ -95,8 +105,12 @@ def scenario_defaults(name: str) -> dict[str, Any]:
     scenario.configure(game)
     # By the map's name too, so that an edited copy of a bundled .cfg learns as the original does.
     wad = scenario.scenario_wad.stem if scenario.scenario_wad else None
-    defaults = _DATA["scenarios"].get(scenario.path.stem if name.startswith("doom:") else wad, {})
+    defaults = map_defaults(scenario.path.stem if name.startswith("doom:") else wad)
     return defaults | {"max_episode_frames": game.get_episode_timeout() or 21_000}
+
+
+def map_defaults(name: str | None) -> dict[str, Any]:
+    return _DATA["scenarios"].get(name, {})
 
 
 def default_scale(variable: str) -> float:
@@ -109,7 +123,10 @@ def load_scenario(name: str) -> Scenario:
     bundled = Path(vizdoom.scenarios_path)
     path = bundled / f"{name[5:]}.cfg" if name.startswith("doom:") else Path(name)
     game, lines, wads = vizdoom.DoomGame(), [], {}
+    linked: dict[str, Path] = {}
     for entry in _read_entries(path):
+        if entry.key == "gameargs":
+            entry = entry._replace(value=_with_links(entry, path.parent, linked))
         if entry.key in _PATH_KEYS[:2]:
             wads[entry.key] = _find_wad(entry, path.parent, bundled)
         elif entry.key not in _PATH_KEYS:  # the engine and its .ini are ours to choose
@@ -131,7 +148,26 @@ def load_scenario(name: str) -> Scenario:
         _maps(game_wad)
     elif "doomgamepath" not in wads:
         warn(f"{path} has no doom_scenario_path, so it plays Freedoom's {game.get_doom_map()}.")
-    return Scenario(path, tuple(lines), scenario_wad, game_wad)
+    minutes = re.findall(r"\+timelimit\s+(\d*\.?\d+)", game.get_game_args())
+    time_limit = int(float((minutes or [0])[-1]) * _FRAMES_A_MINUTE) or math.inf
+    return Scenario(path, tuple(lines), scenario_wad, game_wad, tuple(linked.items()), time_limit)
+
+
+def _with_links(entry: _Entry, beside: Path, linked: dict[str, Path]) -> str:
+    """The engine runs elsewhere and splits its arguments at spaces, so files get plain names."""
+    words, option = [], ""
+    for quoted in re.findall(r'"[^"]*"|\S+', entry.value):
+        word = quoted.strip('"')
+        file = beside / Path(word.replace("\\", "/")).expanduser()
+        if word.startswith(("-", "+")):
+            option = word.lower()
+        elif option in _FILE_OPTIONS:
+            if not file.is_file():
+                raise UsageError(f"{entry.where}: there is no file {file}.")
+            quoted = f"file-{len(linked)}{file.suffix}"
+            linked[quoted] = file.resolve()
+        words.append(quoted)
+    return " ".join(words)
 
 
 def _read_entries(path: Path) -> list[_Entry]:
@@ -183,6 +219,8 @@ def _apply(game: Any, entry: _Entry, line: str) -> None:
                 raise UsageError(f"{entry.where}: unknown name {word}.{suggestion(word, known)}")
     if entry.key == "doomskill" and entry.value not in list("12345"):  # ViZDoom takes any
         raise UsageError(f"{entry.where}: the skill must be from 1 to 5, not {entry.value!r}.")
+    if entry.key.endswith(("reward", "penalty")) and re.match(r"(?i)[+-]?(nan|inf)", entry.value):
+        raise UsageError(f"{entry.where}: expected a finite number, not {entry.value!r}.")
     with native_stderr_hidden():  # its own warning would name the wrong line
         accepted = game.set_config(line)
     if not accepted:

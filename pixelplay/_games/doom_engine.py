@@ -113,6 +113,8 @@ class Engine:
         game.set_seed(seed)
         self._scratch = Path(tempfile.mkdtemp(prefix=f"{_owner_prefix()}{os.getpid()}-"))
         try:
+            for name, file in scenario.linked:
+                (self._scratch / name).symlink_to(file)
             self._start(game, Path(vizdoom.__file__).with_name("vizdoom"))
         except BaseException as error:
             self.close()

@@ -1,7 +1,9 @@
 """Making a Gymnasium environment from an id or from a user's `file.py:factory`."""
 
+import importlib
+import importlib.metadata
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import gymnasium
@@ -9,6 +11,8 @@ from gymnasium import spaces
 
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._system.user_code import find_function, split_reference
+
+_PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "Vizdoom": "vizdoom.gymnasium_wrapper"}
 
 
 def _from_factory(path: Path, function: str, render: bool) -> gymnasium.Env:
@@ -24,8 +28,22 @@ def _from_factory(path: Path, function: str, render: bool) -> gymnasium.Env:
     return env
 
 
+def _register(name: str) -> None:
+    """Have an installed package register its ids, which Gymnasium no longer does by itself."""
+    game = name.rpartition(":")[2]
+    if game in gymnasium.registry:
+        return
+    for plugin in importlib.metadata.entry_points(group="gymnasium.envs"):
+        if plugin.name == game.partition("/")[0]:
+            plugin.load()()
+    for start, module in _PACKAGES.items():
+        if game.startswith(start):
+            importlib.import_module(module)
+
+
 def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.Env:
     try:
+        _register(name)
         env = gymnasium.make(name, disable_env_checker=True)
         if render and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
@@ -43,13 +61,17 @@ def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = (
     """`other_games` are the names beyond Gymnasium's that a misspelling may have meant."""
     factory = split_reference(name, "--env")
     env = _from_factory(*factory, render) if factory else _from_id(name, render, other_games)
-    if not isinstance(getattr(env, "action_space", None), spaces.Discrete):
-        found = getattr(env, "action_space", None)
-        raise UsageError(f"{name} has the actions {found}; these agents need Discrete ones.")
-    space = getattr(env, "observation_space", None)
-    if space is None or not space.is_np_flattenable:
-        raise UsageError(f"{name} observes {space}; these agents need images or vectors.")
+    for name_of_space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name_of_space, None), gymnasium.Space):
+            raise UsageError(f"{name} needs an {name_of_space}, as in Gymnasium.")
     return env
+
+
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """Its wrappers, from the outermost, and then the game itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
 
 
 def own_time_limit(env: gymnasium.Env) -> int | None:

@@ -12,12 +12,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from pixelplay._errors import RunError
 from pixelplay._system import processes
 from pixelplay._system.devices import tune_process
 from pixelplay._types import Episode, GameSpec, Observation, Step
 
-_POLL_SECONDS = 0.5
 _RESULTS = {"rewards": np.float32, "raw_rewards": np.float64, "terminal": bool, "ended": bool}
 
 
@@ -92,17 +90,7 @@ class SplitBatch:
     def _replies(self) -> list[Episode]:
         episodes = []
         for index, (process, pipe) in enumerate(self._helpers):
-            try:
-                while not pipe.poll(_POLL_SECONDS):
-                    if not process.is_alive():  # a child of it may hold its pipe open
-                        raise EOFError
-                reply = pipe.recv()
-            except (EOFError, OSError):
-                death = processes.describe_death(process)
-                raise RunError(f"game process {index} {death}") from None
-            if isinstance(reply, processes.Failed):
-                raise RunError(f"game process {index} failed: {reply.description}")
-            episodes += reply
+            episodes += processes.reply(process, pipe, f"game process {index}")
         return episodes
 
     def close(self) -> None:
@@ -133,4 +121,9 @@ def _play(share: _Share, pipe: Connection) -> None:
             shared["arrived_stack"][:], shared["arrived_extras"][:] = step.arrived
             if step.episodes:
                 shared["first_stack"][:], shared["first_extras"][:] = step.observation
-            pipe.send([each._replace(env=each.env + share.first) for each in step.episodes])
+            pipe.send(
+                [
+                    each._replace(env=each.env + share.first).with_info(each.info)
+                    for each in step.episodes
+                ]
+            )

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pixelplay._tensors import Choice, Inputs
+from pixelplay._tensors import Choice, Inputs, random_actions
 from pixelplay._types import GameSpec
 
 
 class FixedPolicy(nn.Module):
-    """Always `action`, or a uniformly random one if that is None. It has no values: NaN."""
+    """`action` if there is one and it is legal, else a random one. It has no values: NaN."""
 
     def __init__(self, spec: GameSpec, action: int | None) -> None:
         super().__init__()
@@ -26,7 +26,10 @@ class FixedPolicy(nn.Module):
         self, inputs: Inputs, state: Any, epsilon: float = 0.0, greedy: bool = False
     ) -> Choice:
         count = len(inputs.frames)
-        actions = torch.randint(self.spec.num_actions, (count,))
+        actions = random_actions(self.spec, inputs.extras)
         if self._action is not None:
-            actions = torch.where(torch.rand(count) < epsilon, actions, self._action)
+            keeps = torch.rand(count) >= epsilon
+            if self.spec.masked:
+                keeps &= self.spec.legal(inputs.extras)[:, self._action]
+            actions = torch.where(keeps, self._action, actions)
         return Choice(actions, torch.full((count,), torch.nan))

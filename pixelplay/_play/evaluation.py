@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pixelplay._tensors import Choice, Inputs, Policy, upload
+from pixelplay._system.devices import own_draws
+from pixelplay._tensors import Choice, Inputs, Policy, random_actions, upload
 from pixelplay._types import Episode, Step
 
 OnStep = Callable[[Inputs, Any, Choice, Step, np.ndarray], None]
@@ -51,3 +52,14 @@ def score_summary(episodes: list[Episode]) -> dict[str, float]:
         "min": float(scores.min()),
         "max": float(scores.max()),
     }
+
+
+def play_at_random(games: Any, steps: int) -> list[Step]:
+    """Legal actions, from a stream of their own."""
+    with own_draws(0, torch.device("cpu")):
+        return [
+            games.step(
+                random_actions(games.spec, torch.from_numpy(games.observation.extras)).numpy()
+            )
+            for _ in range(steps)
+        ]

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from pixelplay._errors import RunError, UsageError
+from pixelplay._tensors import ILLEGAL
 
 _TOLERANCE = 1e-3  # of an output's largest value
 
@@ -34,7 +35,7 @@ def export_onnx(network: Any, examples: dict[str, Tensor], path: Path) -> float:
         found = session.run(None, {name: given[name].numpy() for name in used})
         for ours, theirs in zip(expected, found, strict=True):
             error = float(np.abs(ours - theirs).max()) if ours.shape == theirs.shape else np.inf
-            if not error <= _TOLERANCE * np.abs(ours).max() + 1e-6:
+            if not error <= _TOLERANCE * np.abs(ours[ours > ILLEGAL]).max(initial=0) + 1e-6:
                 raise RunError(
                     f"the ONNX model differs from PyTorch's by {error:.3g}, so it was not written. "
                     "A network that draws random numbers in eval mode cannot be checked."

@@ -19,8 +19,16 @@ from pixelplay._settings.common import GameSettings, LogSettings
 from pixelplay._settings.fields import declared
 
 # These say which run it is, where it ran and what it logged, and not what was learned.
-_INCIDENTAL = {"env", "seed", "device", "cuda_graphs", "parallel", *declared(LogSettings)}
-_PROTOCOL = [name for name in declared(GameSettings) if name != "env"] + ["eval_epsilon"]
+_INCIDENTAL = {
+    "env",
+    "seed",
+    "device",
+    "cuda_graphs",
+    "parallel",
+    "isolate_games",
+    *declared(LogSettings),
+}
+_PROTOCOL = [name for name in declared(GameSettings) if name not in _INCIDENTAL] + ["eval_epsilon"]
 _ANCHORS_CAP = "108000"  # frames in an episode, when the random and human scores were taken
 _THRESHOLDS = 101
 _MOST_COMPARED = 8  # groups, of which every pair is compared; past it, each with the first

@@ -13,20 +13,34 @@ from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._play.evaluation import score_summary
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Logs
-from pixelplay._run.metrics import Metrics
+from pixelplay._run.metrics import Metrics, info_means
 from pixelplay._run.mirror import Mirror
 from pixelplay._run.progress import Progress
 from pixelplay._run.store import Counts
 from pixelplay._settings.common import TrainingSettings, describe_protocol
 from pixelplay._system import ranks
-from pixelplay._system.console import plural, say
+from pixelplay._system.console import plural, say, warn
 from pixelplay._types import Episode
 
 _LONG_CPU_RUN = 1_000_000
 
 
+def describe_game(settings: TrainingSettings, facts: dict[str, Any]) -> None:
+    hashes = "".join(f", {name} {digest[:8]}" for name, digest in facts.get("files", {}).items())
+    say(f"protocol:   {describe_protocol(settings, facts)}{hashes}")
+    if "sees" in facts:
+        say(f"sees:       {facts['sees']}")
+    if left_out := facts.get("left_out"):
+        warn(f"the network does not see these parts of the observation: {', '.join(left_out)}.")
+
+
 def introduce(
-    script: str, settings: TrainingSettings, device: torch.device, path: Path, resumed: int | None
+    script: str,
+    settings: TrainingSettings,
+    facts: dict[str, Any],
+    device: torch.device,
+    path: Path,
+    resumed: int | None,
 ) -> None:
     details = [str(device)]
     if device.type == "cpu":
@@ -39,7 +53,7 @@ def introduce(
         details += [f"{ranks.count()} ranks"]
     say(f"{script} on {settings.env}, seed {settings.seed}")
     say(f"preset:     {settings.preset or 'none (the classic settings)'}")
-    say(f"protocol:   {describe_protocol(settings)}")
+    describe_game(settings, facts)
     say(f"device:     {', '.join(details)}")
     say(f"run folder: {path}")
     if resumed is not None:
@@ -83,7 +97,10 @@ class Journal:
         self._progress.add_score(episode.score)
         row = episode._asdict()
         del row["env"]
-        self._logs.episodes.write(self._stamp(step) | {"worker": worker} | row | columns)
+        row = self._stamp(step) | {"worker": worker} | row | columns
+        # The game's names give way to ours.
+        info = {f"info_{k}" if k.lower() in row else k: v for k, v in episode.info.items()}
+        self._logs.episodes.write(row | info)
 
     def progress(self, step: int, episodes: int, final: bool = False) -> None:
         """Write a row of progress.csv, if one is due."""
@@ -114,7 +131,7 @@ class Journal:
     ) -> float:
         """Record an evaluation, and return its mean score."""
         scores = score_summary(episodes)
-        self._logs.write_evaluation(self._stamp(step) | scores | more, taken)
+        self._logs.write_evaluation(self._stamp(step) | scores | more | info_means(episodes), taken)
         say(
             f"evaluation at step {step:,}: mean {scores['mean']:.2f} over "
             f"{plural(len(episodes), 'episode')} (from {scores['min']:g} to {scores['max']:g})"

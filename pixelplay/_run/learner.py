@@ -11,7 +11,7 @@ from torch import nn
 
 from pixelplay import _released
 from pixelplay._compute.acceleration import plain_copy
-from pixelplay._play.evaluation import play
+from pixelplay._play.evaluation import play, play_at_random
 from pixelplay._run.logs import Columns
 from pixelplay._run.replay_chunks import SlotLog
 from pixelplay._settings.common import TrainingSettings
@@ -95,3 +95,9 @@ def evaluate(
         return None
     finally:
         learner.network.train(was_training)
+
+
+def try_out(learner: Learner, steps: int) -> None:
+    """Random play, so that the game's faults show now."""
+    with learner.make_games(1, [0]) as games:
+        play_at_random(games, steps)

@@ -20,6 +20,14 @@ class DivergedError(RunError):
     """The weights are ruined, so they must not be saved."""
 
 
+def info_means(episodes: list[Episode]) -> dict[str, float]:
+    """Of each number in these episodes' last `info`, over those that have it."""
+    found = defaultdict(list)
+    for name, value in (item for episode in episodes for item in episode.info.items()):
+        found[f"info_{name}"].append(value)
+    return {name: sum(values) / len(values) for name, values in found.items()}
+
+
 class Metrics:
     def __init__(self) -> None:
         self._unread: dict[str, list[Any]] = defaultdict(list)
@@ -65,6 +73,7 @@ class Metrics:
                 values = [getattr(episode, name) for episode in self._episodes]
                 row[f"{name}_min"], row[f"{name}_max"] = min(values), max(values)
                 row[f"{name}_mean"] = sum(values) / len(values)
+        row |= info_means(self._episodes)
         self._sums.clear()
         self._counts.clear()
         self._episodes.clear()

@@ -31,6 +31,8 @@ def read_config_files(settings_class: type, paths: list[str], flags: Values) -> 
         in_a_run = any(map(folder.holds_run, {*path.absolute().parents, *path.resolve().parents}))
         if in_a_run or is_complete(layer, settings_class):  # so, perhaps, someone else's
             require_named_code(layer, flags, path)
+            if "observation" not in layer and is_complete(layer, settings_class):
+                layer["observation"] = "legacy"
             if flags.get("preset", layer.get("preset")) != layer.get("preset"):
                 warn(f"the settings in {path} win over those of --preset. Use plain flags.")
         layers.append(_without_launch(layer, settings_class, path) if in_a_run else layer)
@@ -118,6 +120,7 @@ def resolve(
     if not chosen.get("env", "unset").strip():
         raise UsageError("env is empty. Name a game, such as Pong, doom:basic or flappy.")
     game = describe(chosen.get("env", known["env"].default))
+    game = game.read_as(reading_for(saved, asked))
     trust_named_code(asked, game)
     if source and asked.get("checkpoint"):
         saved = _for_new_run(settings_class, saved, asked, source)
@@ -132,6 +135,13 @@ def resolve(
         recipe = read_preset(presets, preset, settings_class, game.family)
     launch = {"resume": source and str(source), "run_dir": target}
     return instantiate(settings_class, game, [recipe, saved, asked, launch]), game
+
+
+def reading_for(saved: Values, asked: Values) -> str | None:
+    """A run from before --observation keeps the way in which its game was read then."""
+    if asked.get("observation", "auto") != "auto" or not saved:
+        return asked.get("observation")
+    return saved.get("observation", "legacy")
 
 
 def trust_named_code(asked: Values, game: GameInfo) -> None:
@@ -198,6 +208,8 @@ def _check_resumable(
             "--resume carries on in its own folder. Leave out --run-dir, or add "
             "--checkpoint latest to start a new run there from the weights."
         )
+    if game.readings:
+        saved = {"observation": "legacy", "action_mask": False} | saved
     for name, entry in declared(settings_class).items():
         if not entry.rules.fixed or name not in asked or name not in saved:
             continue
@@ -206,7 +218,7 @@ def _check_resumable(
             saved[name]
         ):  # it may have moved; its outputs are checked
             same = asked[name].rpartition(":")[2] == saved[name].rpartition(":")[2]
-        if not same:
+        if not same and (name, asked[name]) != ("observation", "auto"):
             raise UsageError(
                 f"{entry.flag} cannot change on resume: {source} has {plain(saved[name])}, "
                 f"not {plain(asked[name])}. Leave it out, or start a new run."

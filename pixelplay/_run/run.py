@@ -18,8 +18,8 @@ from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, NothingToDo, RunError, UsageError
 from pixelplay._released import speaks_numpy
 from pixelplay._run import folder
-from pixelplay._run.journal import Journal, introduce
-from pixelplay._run.learner import Learner, evaluate
+from pixelplay._run.journal import Journal, describe_game, introduce
+from pixelplay._run.learner import Learner, evaluate, try_out
 from pixelplay._run.metrics import DivergedError, Metrics
 from pixelplay._run.mirror import Mirror
 from pixelplay._run.source import Source
@@ -32,9 +32,10 @@ from pixelplay._system import ranks
 from pixelplay._system.console import say, warn
 from pixelplay._system.devices import choose_device, seed_draws
 from pixelplay._tensors import TensorStep
-from pixelplay._types import Episode
+from pixelplay._types import Episode, GameInfo
 
 _FIRST_STREAMS = ("games", "agent", "evaluation")  # numbered, so that a seed keeps its games
+_DRY_RUN_STEPS = 200
 _Network = TypeVar("_Network", bound=nn.Module)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -51,10 +52,16 @@ class Run:
     Under torchrun, `step` and `episodes` count all `ranks`, and move only in `keeps_going`.
     """
 
-    def __init__(self, script: str, settings: TrainingSettings, file: Path | None = None) -> None:
-        """`file` is the script's, for the run to record."""
+    def __init__(
+        self,
+        script: str,
+        settings: TrainingSettings,
+        file: Path | None = None,
+        game: GameInfo | None = None,
+    ) -> None:
+        """`file` is the script's. It and the `game`'s facts are recorded."""
         self.script, self.settings = script, settings
-        self._origin: dict[str, Any] = {"script": script}
+        self._origin: dict[str, Any] = {"script": script, "game": game.facts if game else {}}
         self._source = Source(file, settings.network)
         self.device = choose_device(settings.device)
         self.ranks = ranks.count()
@@ -66,7 +73,7 @@ class Run:
         self._stop = StopRequests(settings.max_minutes)
         self._stopping = self._was_finished = False
         self._untold_steps = 0
-        self._untold_episodes: list[tuple[Episode, dict[str, float]]] = []
+        self._untold_episodes: list[tuple[Episode, dict[str, float], dict[str, float]]] = []
         if self._path and self.resumed:
             meta = folder.read_meta(self._path)
             self.step, self.episodes = meta["step"], meta["episodes"]
@@ -171,8 +178,12 @@ class Run:
             self._origin["parent"] = parent
         if settings.freeze == "encoder":
             freeze_encoder(network)
+        if speaks_numpy(network) and cast(Any, network).spec.masked:
+            warn("a script of the first release obeys action masks only in part. Copy today's.")
         if settings.dry_run:
-            say("The settings are sound. Nothing was started.")
+            try_out(learner, _DRY_RUN_STEPS)
+            describe_game(settings, self._origin["game"])
+            say("The settings are sound, and the game plays. Nothing was started.")
             raise NothingToDo
         if not self.resumed:
             ranks.copy_from_first(network.state_dict().values())
@@ -220,7 +231,8 @@ class Run:
         self.step, self.episodes, _ = self._checked = counts
         seed_draws(self.seed("draws"), self.device)
         if not ranks.index():
-            introduce(self.script, settings, self.device, path, self.step if self.resumed else None)
+            resumed = self.step if self.resumed else None
+            introduce(self.script, settings, self._origin["game"], self.device, path, resumed)
             mirror = Mirror(settings, path, self._store.wandb_id) if settings.wandb else None
             if mirror:
                 stack.callback(mirror.close)
@@ -234,7 +246,7 @@ class Run:
         finished = [(each, columns(each.env) if columns else {}) for each in step.episodes]
         if self.ranks > 1:
             self._untold_steps += len(step.rewards)
-            self._untold_episodes += finished
+            self._untold_episodes += [(each, dict(each.info), more) for each, more in finished]
             return
         self.step += len(step.rewards)
         for episode, values in finished:
@@ -275,8 +287,8 @@ class Run:
             self._stopping |= stopping
             if signal_number:
                 stop.note(signal_number)
-            for episode, columns in finished:
-                self.log_episode(Episode(*episode), columns, rank)
+            for episode, info, columns in finished:
+                self.log_episode(Episode(*episode).with_info(info), columns, rank)
 
     def log_if_due(self) -> None:
         if self._journal:

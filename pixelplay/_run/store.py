@@ -64,6 +64,15 @@ class Store:
             counts = self._restore(self.checkpoints, reseeded="seed" in changed)
             self._warn_of(changed)
             before = recorded_source(self._meta)
+            files, now = (
+                self._meta.get("game", {}).get("files", {}),
+                origin["game"].get("files", {}),
+            )
+            if files and set(files.values()) != set(now.values()):
+                other = [name for name in now if now[name] not in files.values()] or files
+                warn(f"this run was trained on another {', '.join(other)}: the contents differ.")
+                changed["files"] = {"from": files, "to": now}
+            self._meta["game"] = origin["game"]
             for sentence in differences(before, source.record(), self.path):
                 warn(sentence)
                 changed["source"] = {"from": before, "to": source.record()}
@@ -111,7 +120,8 @@ class Store:
 
     def _changed_settings(self) -> dict[str, Any]:
         kind = type(self._settings)
-        before = recorded(as_given(kind, read_settings(self.path / folder.CONFIG, kind)))
+        saved = read_settings(self.path / folder.CONFIG, kind)
+        before = recorded(as_given(kind, {"observation": self._settings.observation} | saved))
         return {
             name: {"from": before[name], "to": value}
             for name, value in recorded(self._settings).items()

@@ -7,6 +7,7 @@ with other activations. The outputs show that up.
 import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
@@ -79,7 +80,9 @@ def _test_outputs(network: Any) -> dict[str, Tensor]:
         return ((places * places + 7 * places) % 251).view(shape)
 
     frames, extras = pattern(2, *spec.stack_shape), pattern(2, spec.num_extras) / 251
-    frames = frames.to(torch.uint8) if spec.pixels else frames / 125 - 1
+    frames = frames.to(torch.uint8) if spec.dtype is np.uint8 else frames / 125 - 1
+    if spec.masked:
+        extras[:, -spec.num_actions :] = 1
     with own_draws(0, _CPU):
         outputs = as_policy(plain_copy(network, _CPU))(frames, extras)
     tensors = (leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, Tensor))

@@ -1,7 +1,7 @@
 """The settings that every script has. The first line of a docstring heads a group in --help."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -13,6 +13,8 @@ from pixelplay._system import ranks
 from pixelplay._system.machine import allowed_cores
 from pixelplay._types import GameInfo
 
+_GYMNASIUM = ("images", "grids", "vectors")
+_PICTURE = ("--observation picture", lambda settings: settings.observation != "planes")
 _RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
 _FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
 _OUR_ENCODER = ("one of the suite's own encoders", lambda settings: ".py:" not in settings.network)
@@ -36,19 +38,33 @@ class GameSettings(metaclass=Layered):
     env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
                        "Gymnasium id, or path/to/file.py:factory", fixed=True, code=True,
                        metavar="GAME")
+    observation: str = setting("auto", "how to read a Gymnasium game's array: as one picture, as "
+                               "planes that are all kept, flat, or as the first release did",
+                               choices=("auto", "picture", "planes", "vector", "legacy"),
+                               fixed=True, families=_GYMNASIUM)
+    input_scale: float | None = setting(None, "multiplies planes that are not brightnesses",
+                                        above=0, fixed=True, families=("images", "grids"),
+                                        shown_default="1, unless the game's first values pass 31")
+    action_mask: bool = setting(False, 'obey the game\'s info["action_mask"]', fixed=True,
+                                families=_GYMNASIUM, shown_default="on if its reset gives one")
+    isolate_games: bool = setting(False, "give every copy of the game a process of its own",
+                                  families=_GYMNASIUM)
     frame_skip: int = setting(1, "frames that an action is held for, unless the agent picks "
                               "its own repeats", at_least=1, needs=_FIXED_REPEAT,
                               shown_default="4 for Atari and most of Doom, else 1")
     frame_stack: int = setting(4, "how many of the latest screens the network sees", at_least=1,
-                               at_most=32, fixed=True, shown_default="4; 1 for vectors")
+                               at_most=32, fixed=True,
+                               shown_default="4; 1 for vectors, grids and stacks")
     resolution: Resolution | None = setting(
-        None, "size of a screen as the network sees it", fixed=True, families=PIXEL_FAMILIES,
-        shown_default="84x84; 60x80 for Doom", metavar="HxW")
+        None, "size of a screen as the network sees it", fixed=True,
+        families=(*PIXEL_FAMILIES, "grids"), shown_default="84x84; 60x80 for Doom; a grid's own",
+        metavar="HxW")
     crop: tuple[int, ...] = setting(
         (), "top,bottom,left,right: the rows and columns kept before resizing, ends excluded",
-        at_least=0, fixed=True, families=("atari", "doom", "images"))
+        at_least=0, fixed=True, families=("atari", "doom", "images", "grids"))
     color: bool = setting(False, "show the network colour, not grey", fixed=True,
-                          families=PIXEL_FAMILIES)
+                          families=(*PIXEL_FAMILIES, "grids"),
+                          needs=_PICTURE)
     frame_pool: str = setting("last", "how a step's last two frames make its screen",
                               choices=("max", "mean", "last"), families=("atari",),
                               shown_default="max for Atari")
@@ -266,14 +282,23 @@ class WorkerSettings(TrainingSettings):
 # fmt: on
 
 
-def describe_protocol(game: GameSettings) -> str:
-    screen = f"{game.resolution} {'colour' if game.color else 'grey'}"
+def describe_protocol(game: GameSettings, facts: dict[str, Any]) -> str:
+    screen = (
+        f"{game.resolution} {'colour' if game.color else 'grey'}" if game.resolution else "vectors"
+    )
+    if game.observation == "planes":
+        screen = f"{game.resolution or 'unresized'} planes"
+    sticky = f"sticky {game.sticky:g}" if game.sticky else "not sticky"
+    if game.observation != "auto":  # a Gymnasium game, whose step may be anything
+        own = facts.get("own_protocol")
+        sticky = f"frames are the game's own steps{f' ({own})' if own else ''}"
     parts = [
         "learned repeats" if learns_repeats(game) else f"skip {game.frame_skip}",
         f"stack {game.frame_stack}",
-        screen if game.resolution else "vectors",
+        screen,
         game.crop and f"crop {','.join(map(str, game.crop))}",
-        f"sticky {game.sticky:g}" if game.sticky else "not sticky",
+        sticky,
+        game.action_mask and "action masks",
         game.noop_max and f"up to {game.noop_max} no-ops",
         game.fire_reset and "FIRE to start",
         game.life_loss_terminal and "a lost life ends the return",

@@ -16,7 +16,7 @@ from pixelplay._errors import UsageError, suggestion
 from pixelplay._system.user_code import split_reference
 
 PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
-FAMILIES = (*PIXEL_FAMILIES, "vectors")
+FAMILIES = (*PIXEL_FAMILIES, "grids", "vectors")
 
 _MULTIPLIERS = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
 _TRUE = ("true", "yes", "on", "1")

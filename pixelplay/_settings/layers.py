@@ -28,6 +28,7 @@ class Layered(abc.ABCMeta):
             game = cls.describe_game(name)
         if game is None:
             return as_given(cls, given | others)
+        game = game.read_as(given.get("observation"))
         recipe = {}
         if given.get("preset") and cls.presets:
             given["preset"] = canonical_preset(cls.presets, given["preset"])
@@ -76,6 +77,10 @@ def instantiate(
     family_defaults = {name: value for name, value in game.defaults.items() if name in known}
     defaults = {name: entry.default for name, entry in known.items()}
     values = merge(settings_class, [defaults | family_defaults, *layers, {"env": game.name}])
+    if "observation" in family_defaults:  # never `auto`, so that a run keeps its reading for good
+        values["observation"] = family_defaults["observation"]
+    elif values.get("observation") == "legacy":  # from an old file, for a game of another family
+        values["observation"] = "auto"
     for name, value in values.items():
         entry = known[name]
         if game.family not in (entry.rules.families or FAMILIES) and value != entry.default:

@@ -35,6 +35,7 @@ _MAY_CHANGE = {
     "device",
     "cuda_graphs",
     "parallel",
+    "isolate_games",
     *declared(LogSettings),
 }
 

@@ -23,6 +23,7 @@ from pixelplay._errors import STOP_SIGNALS, RunError, UsageError
 from pixelplay._system import user_code
 
 PATIENCE_SECONDS = 4  # for children to end by themselves
+_POLL_SECONDS = 0.5
 _ORPHAN_GRACE_SECONDS = 3  # to notice the closed pipe and close its games
 
 
@@ -101,6 +102,20 @@ def spawn(
         process.start()
     theirs.close()  # so that the child's death closes the pipe
     return process, ours
+
+
+def reply(process: Any, pipe: Connection, who: str) -> Any:
+    """A child's next message. Its failure or its death is raised here."""
+    try:
+        while not pipe.poll(_POLL_SECONDS):
+            if not process.is_alive():  # a child of it may hold its pipe open
+                raise EOFError
+        message = pipe.recv()
+    except (EOFError, OSError):
+        raise RunError(f"{who} {describe_death(process)}") from None
+    if isinstance(message, Failed):
+        raise RunError(f"{who} failed: {message.description}")
+    return message
 
 
 def end(children: Iterable[Any]) -> None:

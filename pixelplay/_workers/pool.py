@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._errors import Interrupted, RunError, UsageError
@@ -23,7 +24,7 @@ from pixelplay._system import processes, ranks
 from pixelplay._system.console import warn
 from pixelplay._system.devices import MOST_USEFUL_THREADS
 from pixelplay._system.machine import allowed_cores
-from pixelplay._tensors import Inputs, TensorStep
+from pixelplay._tensors import Inputs, TensorStep, random_actions
 from pixelplay._workers import pooled_worker
 from pixelplay._workers.board import Board, Parked, Report
 from pixelplay._workers.pooled_worker import Place
@@ -55,7 +56,7 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
 
     with run.start(learner):
         if getattr(getattr(network, "encoder", None), "needs_calibration", False):
-            _calibrate(run, learner, rngs[0])
+            _calibrate(run, learner)
         if not run.keeps_going():
             return
         in_processes = settings.uses_processes(run.device)
@@ -84,12 +85,13 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
                 pool.supervise()
 
 
-def _calibrate(run: Run, learner: Learner, rng: np.random.Generator) -> None:
+def _calibrate(run: Run, learner: Learner) -> None:
     """Measure the input on random play, which counts as steps of the run like any other."""
     seen = []
     with learner.make_games(1, run.seed("games")) as games:
         for _ in range(min(_CALIBRATION_STEPS, 1 + run.settings.steps // (10 * run.ranks))):
-            played = games.step(rng.integers(games.spec.num_actions, size=1))
+            actions = random_actions(games.spec, torch.from_numpy(games.observation.extras))
+            played = games.step(actions.numpy())
             step = TensorStep.of(played, run.device)
             seen.append(step.inputs)
             run.played(step)

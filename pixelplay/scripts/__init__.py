@@ -17,6 +17,8 @@ if TYPE_CHECKING:  # which cannot follow `__path__`
     import encoders as encoders
     import envs as envs
     import exploration as exploration
+    import gym_adapter as gym_adapter
+    import gym_spaces as gym_spaces
     import losses as losses
     import models as models
     import monitors as monitors

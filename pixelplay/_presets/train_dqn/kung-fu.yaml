@@ -1,7 +1,6 @@
 # A small prioritised Double DQN for Kung-Fu Master, with its schedules counted in episodes.
 episodes: 10k
 steps: 1000M  # so that the episodes end the run
-resolution: 40x100
 life_loss_terminal: false
 reward_clip: false
 reward_scale: 0.01
@@ -19,6 +18,7 @@ loss: squared-per-action
 
 pixels:
   network: kung-fu
+  resolution: 40x100
 
 atari:
   crop: 95,155,8,160

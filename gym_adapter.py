@@ -1,0 +1,241 @@
+"""Any Gymnasium game with discrete actions: what it is, and a copy that is checked as it plays."""
+
+import dataclasses
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import ale_py
+import gymnasium
+import numpy as np
+
+from pixelplay import (
+    Environment,
+    GameInfo,
+    GameSettings,
+    Outcome,
+    Resolution,
+    RunError,
+    UsageError,
+    engines,
+)
+from pixelplay.scripts import gym_spaces
+
+_NO_LIMIT = 108_000
+_DOOM_SKIP = 4
+
+
+def describe(name: str, other_games: Iterable[str]) -> GameInfo:
+    """With what each --observation would make of it."""
+    with engines.load_gym_env(name, other_games=other_games) as env:
+        actions = gym_spaces.Actions(getattr(env, "action_space", None))
+        first, info = _reset(env, seed=0)
+        defaults, facts = _own_protocol(env)
+        defaults["action_mask"] = "action_mask" in info
+        readings: dict[str, GameInfo | str] = {"legacy": _as_first_released(name, env)}
+        try:
+            actions.legal(info.get("action_mask"))
+            for reading in ("picture", "planes", "vector"):
+                try:
+                    game = _read_as(reading, name, env, first)
+                    readings[reading] = dataclasses.replace(
+                        game, defaults=game.defaults | defaults, facts=game.facts | facts
+                    )
+                except UsageError as refusal:
+                    readings[reading] = str(refusal)
+            readings["auto"] = readings[gym_spaces.guess_reading(env, first)]
+        except gym_spaces.BadValueError as problem:
+            readings |= dict.fromkeys(
+                ("auto", "picture", "planes", "vector"), f"{name} began with {problem}."
+            )
+    usual = readings["auto"] if isinstance(readings["auto"], GameInfo) else readings["legacy"]
+    assert isinstance(usual, GameInfo)
+    return dataclasses.replace(usual, readings=readings)
+
+
+def _read_as(reading: str, name: str, env: gymnasium.Env, first: Any) -> GameInfo:
+    reader = gym_spaces.Reader(env, reading)
+    defaults: dict[str, Any] = {"observation": reading, "input_scale": reader.input_scale(first)}
+    if reader.image is None:
+        family, defaults = "vectors", defaults | {"frame_stack": 1, "network": "mlp"}
+    elif reader.is_grid:
+        family, defaults = "grids", defaults | {"frame_stack": 1, "network": "grid"}
+    else:
+        depth = 1 if gym_spaces.is_stacked(env) else 4
+        family, defaults = (
+            "images",
+            defaults | {"frame_stack": depth, "resolution": Resolution(84, 84)},
+        )
+    left_out = [f"{part.name} ({type(part.space).__name__})" for part in reader.left_out]
+    return GameInfo(name, family, defaults, {"sees": reader.describe(), "left_out": left_out})
+
+
+def _as_first_released(name: str, env: gymnasium.Env) -> GameInfo:
+    defaults = {
+        "observation": "legacy",
+        "max_episode_frames": engines.own_time_limit(env) or _NO_LIMIT,
+    }
+    facts = {"sees": "the observation as the first release read it"}
+    if engines.shows_images(env.observation_space):
+        return GameInfo(name, "images", defaults | {"resolution": Resolution(84, 84)}, facts)
+    return GameInfo(name, "vectors", defaults | {"frame_stack": 1, "network": "mlp"}, facts)
+
+
+def _own_protocol(env: gymnasium.Env) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Defaults that follow from the game, and what is known of the engine under it."""
+    limits = (limit._max_episode_steps for limit in _time_limits(env))
+    defaults: dict[str, Any] = {"max_episode_frames": min(limits, default=_NO_LIMIT)}
+    core: Any = env.unwrapped
+    if isinstance(core, ale_py.AtariEnv):
+        sticky = core.ale.getFloat("repeat_action_probability")
+        rom = ale_py.roms.get_rom_path(core._game)
+        own = f"skip {core._frameskip}, sticky {sticky:g}"
+        return defaults, {"own_protocol": own, "files": engines.hashes([rom])}
+    if type(core).__module__.startswith("vizdoom."):
+        wad = Path(core.game.get_doom_scenario_path())
+        defaults |= {"frame_skip": _DOOM_SKIP} | engines.doom_map_defaults(wad.stem)
+        defaults["frame_skip"] = max(1, defaults["frame_skip"] // core.frame_skip)
+        files = engines.hashes([wad] if wad.is_file() else [])
+        return defaults, {"own_protocol": f"skip {core.frame_skip}", "files": files}
+    return defaults, {}
+
+
+def _time_limits(env: gymnasium.Env) -> list[Any]:
+    return [each for each in engines.layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
+
+
+def _reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, dict[str, Any]]:
+    if seed is not None:
+        takes = inspect.signature(env.reset).parameters
+        if "seed" not in takes and not any(p.kind is p.VAR_KEYWORD for p in takes.values()):
+            raise UsageError("the game needs Gymnasium's reset(self, *, seed=None, options=None).")
+    result = _without_exit(env.reset, seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise UsageError("the game's reset must return (observation, info), as in Gymnasium.")
+    return result
+
+
+def _without_exit(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    except SystemExit as stop:
+        raise RunError(
+            f"the game called sys.exit({stop.code!r}), so the run is unfinished."
+        ) from None
+
+
+class Gymnasium(Environment):
+    def __init__(self, settings: GameSettings, seed: int, render: bool = False) -> None:
+        self._env = env = engines.load_gym_env(settings.env, render=render)
+        self._settings, self._actions = settings, gym_spaces.Actions(env.action_space)
+        self.num_actions = self._actions.count
+        self.frames_per_second = env.metadata.get("render_fps") or 30
+        # `auto` is left only by an older script that describes its games by itself.
+        is_legacy, limits = settings.observation in ("legacy", "auto"), _time_limits(env)
+        self._reader: Any = (
+            gym_spaces.LegacyReader(env)
+            if is_legacy
+            else gym_spaces.Reader(env, settings.observation)
+        )
+        if is_legacy:
+            limits = [each for each in limits if each is env and engines.own_time_limit(env)]
+        # --max-episode-frames takes the place of the game's limit, however deeply that is wrapped.
+        if settings.max_episode_frames != min(
+            (each._max_episode_steps for each in limits), default=0
+        ):
+            for limit in limits:
+                limit._max_episode_steps = settings.max_episode_frames
+        self._seed: int | None = seed
+        self._steps = 0  # over all episodes, to say where a fault was
+
+    def reset(self) -> None:
+        observation, info = _reset(self._env, self._seed)
+        self._seed = None  # later episodes carry on the same stream
+        self.score, self.frames = 0.0, 0
+        self._take(observation, info, over=False)
+
+    def hold(self, action: int, frames: int) -> Outcome:
+        total, terminated, truncated = 0.0, False, False
+        for remaining in reversed(range(frames)):
+            result = _without_exit(self._env.step, self._actions.of_game(action))
+            if not isinstance(result, tuple | list) or len(result) != 5:
+                raise UsageError(
+                    "the game's step must return (observation, reward, terminated, truncated, "
+                    "info), as in Gymnasium."
+                )
+            observation, reward, terminated, truncated, self._info = result
+            self.frames, self._steps = self.frames + 1, self._steps + 1
+            total += self._checked_reward(reward)
+            over = bool(terminated or truncated)
+            if over or not remaining or self.viewer or self.legal is not None:
+                self._take(observation, self._info, over)
+            self.show_frame()
+            if over or (self.legal is not None and not self.legal[action]):
+                break
+        self.score += total
+        return Outcome(total, bool(terminated), bool(truncated))
+
+    def _checked_reward(self, reward: Any) -> float:
+        try:
+            number = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+        except (TypeError, ValueError):
+            number = math.nan
+        if not abs(number) < 1e30:  # which a float32 could not hold
+            raise self._fault(f"the reward {reward!r:.60}")
+        return number
+
+    def _take(self, observation: Any, info: Any, over: bool) -> None:
+        try:
+            self._screen = self._reader.screen(observation)
+            self.variables = self._reader.beside(observation)
+            if self._settings.action_mask:
+                self.legal = self._actions.legal((info or {}).get("action_mask"))
+                if not (self.legal.any() or over):
+                    raise gym_spaces.BadValueError("an action_mask with no legal action")
+                self.legal |= not self.legal.any()  # a time limit is still bootstrapped
+        except gym_spaces.BadValueError as problem:
+            raise self._fault(str(problem)) from None
+
+    def _fault(self, what: str) -> RunError:
+        return RunError(
+            f"the game {self._settings.env} gave {what}, at its step {self._steps:,} (step "
+            f"{self.frames:,} of an episode). Nothing of that step was kept; mend the game."
+        )
+
+    def last_numbers(self) -> dict[str, float]:
+        return {
+            name: float(value)
+            for name, value in (self._info if isinstance(self._info, dict) else {}).items()
+            if isinstance(value, numbers.Real | np.bool_) and str(name).isidentifier()
+        }
+
+    def screen(self) -> np.ndarray:
+        return self._screen
+
+    def picture(self) -> np.ndarray:
+        if self._env.render_mode == "rgb_array":
+            picture = np.asarray(self._env.render())
+            if picture.ndim not in (2, 3):
+                raise UsageError(
+                    "the game's render() gives no picture for render_mode='rgb_array'."
+                )
+        elif self._reader.image is None:
+            raise UsageError(
+                "this game has no pictures to show: it must observe images or render with "
+                "render_mode='rgb_array'."
+            )
+        elif self._settings.observation == "planes":
+            brightest = self._screen.max(2).astype(np.float32)
+            picture = brightest / (np.abs(brightest).max() or 1)
+        else:
+            picture = self._screen
+        if picture.dtype.kind in "fb" and picture.max() <= 1:
+            picture = picture * 255
+        picture = np.atleast_3d(picture).clip(0, 255).astype(np.uint8)
+        return np.ascontiguousarray(np.broadcast_to(picture[..., :3], (*picture.shape[:2], 3)))
+
+    def close(self) -> None:
+        self._env.close()
