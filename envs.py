@@ -36,7 +36,7 @@ _ATARI_DEFAULTS = _SQUARE | {
     "reward_clip": True,
 }
 _DOOM_DEFAULTS = {"frame_skip": 4, "resolution": Resolution(60, 80), "game_variables": True}
-_BUILT_IN_GAMES: dict[str, type[Boxes | FlappyBird]] = {"flappy": FlappyBird, "boxes": Boxes}
+BUILT_IN_GAMES: dict[str, type[Boxes | FlappyBird]] = {"flappy": FlappyBird, "boxes": Boxes}
 
 _Viewer = Callable[[np.ndarray], None]  # is called with the picture of every frame
 
@@ -49,7 +49,7 @@ def describe(name: str) -> GameInfo:
         return GameInfo(
             name, "doom", _DOOM_DEFAULTS | engines.doom_defaults(name), {"files": files}
         )
-    if game := _BUILT_IN_GAMES.get(name.lower()):
+    if game := BUILT_IN_GAMES.get(name.lower()):
         name = name.lower()
         return GameInfo(name, name, _SQUARE | {"max_episode_frames": game.frame_limit})
     if rom := engines.find_rom(name):
@@ -59,7 +59,7 @@ def describe(name: str) -> GameInfo:
     engines.refuse_near_doom_names(name)
     if factory := engines.split_reference(name, "--env"):
         name = f"{factory[0]}:{factory[1]}"
-    others = [*engines.atari_games(), *_BUILT_IN_GAMES, "doom:basic"]
+    others = [*engines.atari_games(), *BUILT_IN_GAMES, "doom:basic"]
     return gym_adapter.describe(name, others)
 
 
@@ -112,7 +112,7 @@ def _start(settings: GameSettings, seeds: Sequence[int], viewer: _Viewer | None 
         )
 
     def start(seed: int) -> Environment:
-        if game := _BUILT_IN_GAMES.get(name):
+        if game := BUILT_IN_GAMES.get(name):
             return adapters.BuiltIn(game(settings.resolution or (84, 84), settings.color), seed)
         if rom := engines.find_rom(name):
             return adapters.Atari(rom.id, settings, seed)

@@ -224,7 +224,7 @@ class Actions:
         if isinstance(space, spaces.MultiBinary):
             self._sizes = [2] * spaces.flatdim(space)
         else:
-            self._sizes = np.ravel(self._space.nvec if space.shape else self._space.n).tolist()
+            self._sizes = np.ravel(getattr(space, "nvec" if space.shape else "n")).tolist()
         self.count = math.prod(self._sizes)
         if space.shape and self.count > _MOST_COMBINATIONS:
             raise UsageError(

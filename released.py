@@ -16,10 +16,12 @@ from torch import Tensor, nn
 
 from pixelplay import (
     Choice,
+    Conv2d,
     Decision,
     Episode,
     GameSpec,
     Inputs,
+    Linear,
     NetworkSettings,
     Observation,
     Step,
@@ -154,6 +156,9 @@ def _keywords(shape: Architecture, kind: str) -> dict[str, Any]:
 class Encoder(encoders.Encoder):
     def __init__(self, spec: GameSpec, architecture: Any) -> None:
         super().__init__(spec, architecture)
+        kinds: dict[type, Any] = {nn.Conv2d: Conv2d, nn.Linear: Linear}
+        for layer in self.modules():  # as programs that look for these layers expect
+            layer.__class__ = kinds.get(type(layer), type(layer))
 
     def forward(self, observation: Any, shifts: Any = None) -> Tensor:
         frames, extras = _inputs(observation, self.input_mean.device)
@@ -324,11 +329,26 @@ class Replay:
         self._n_step, self._gamma = n_step, torch.as_tensor(gamma).squeeze()
         self.held_out: Observation | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        """Its counts, `can_sample`, and what a checkpoint calls."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._buffer, name)
+    ring_size = property(lambda self: self._buffer.ring_size)
+    slots_written = property(lambda self: self._buffer.slots_written)
+    transitions_added = property(lambda self: self._buffer.transitions_added)
+    nbytes = property(lambda self: self._buffer.nbytes)
+
+    def can_sample(self) -> bool:
+        return self._buffer.can_sample()
+
+    def read_slots(self, first: int, end: int) -> dict[str, np.ndarray]:
+        return self._buffer.read_slots(first, end)
+
+    def write_slots(self, first: int, columns: dict[str, np.ndarray]) -> None:
+        self._buffer.write_slots(first, columns)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = self._buffer.state_dict()
+        return {name: _array(v) if isinstance(v, Tensor) else v for name, v in state.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._buffer.load_state_dict(state)
 
     def begin(self, observation: Observation) -> None:
         self._buffer.begin(_inputs(observation, _CPU))

@@ -150,9 +150,8 @@ def _a3c_loss(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [], summed over time and averaged over environments, and its parts for the log."""
     features = network.unroll(batch.inputs, batch.first_state, batch.ended)
-    values = network.value_head(features).squeeze(-1)
-    legal = network.spec.legal(batch.inputs.extras.unflatten(0, batch.ended.shape))
-    logits = losses.masked(network.policy_head(features), legal)
+    extras = batch.inputs.extras.unflatten(0, batch.ended.shape)
+    logits, values, *of_repeats = network.outputs(features, extras)
     log_probs, entropies = losses.categorical_terms(logits, batch.actions)
     bonuses = batch.entropy_weight * entropies
     metrics = {"entropy": entropies.mean(), "mean_value": values.mean()}
@@ -164,7 +163,7 @@ def _a3c_loss(
             terms = losses.binomial_terms(*network.binomial(features, batch.actions), repeats)
         else:
             indices = network.repeat_indices(batch.repeats)
-            terms = losses.categorical_terms(network.repeat_logits(features), indices)
+            terms = losses.categorical_terms(of_repeats[0], indices)
         log_probs, bonuses = log_probs + terms[0], bonuses + batch.repeat_entropy_weight * terms[1]
         metrics |= {"mean_repeat": repeats.mean(), "repeat_entropy": terms[1].mean()}
 

@@ -106,8 +106,8 @@ def check(script: str, device: str, scratch: Path) -> Figures:
     moved = bool(0 < (weights - start).norm() < torch.inf)
     yield "host_replay_ok" if script == "train_dqn" else "threads_ok", moved
 
-    # There and back, with each optimiser that a preset uses, so that their state travels too.
-    for optimizer in ("adam", "radam", "rmsprop"):
+    # There and back, with each kind of optimiser, so that their state travels too.
+    for optimizer in ("adam", "radam", "adagrad", "rmsprop"):
         run, said = scratch / optimizer, ""
         for steps, where in ((300, device), (340, "cpu"), (460, device)):
             more = f"--optimizer {optimizer} --steps {steps} --device {where}"

@@ -75,6 +75,19 @@ class Choice(NamedTuple):
         return self.actions.cpu().numpy(), repeats
 
 
+def made_up_inputs(spec: GameSpec) -> Inputs:
+    """Two, on the host. Checkpoints hold their outputs, so they never change, and none is drawn."""
+
+    def pattern(*shape: int) -> Tensor:
+        places = torch.arange(torch.Size(shape).numel())
+        return ((places * places + 7 * places) % 251).view(shape)
+
+    frames, extras = pattern(2, *spec.stack_shape), pattern(2, spec.num_extras) / 251
+    if spec.masked:
+        extras[:, -spec.num_actions :] = 1
+    return Inputs(frames.to(torch.uint8) if spec.dtype is np.uint8 else frames / 125 - 1, extras)
+
+
 def random_actions(spec: GameSpec, extras: Tensor) -> Tensor:
     """A legal one [B] for each of extras [B, num_extras]."""
     draws = 1 + torch.rand(len(extras), spec.num_actions, device=extras.device)

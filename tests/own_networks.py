@@ -41,3 +41,15 @@ def not_a_module(shape):
 
 def wrong_size(shape):
     return nn.Linear(5, 5)
+
+
+class Viewed(nn.Module):
+    """As tutorials have it, and with a layer that PyTorch refuses to pickle."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.convolution = nn.Conv2d(shape[0], 16, 4, 2)
+        self.linear = nn.utils.parametrizations.spectral_norm(nn.Linear(400, 16))
+
+    def forward(self, inputs):
+        return self.linear(self.convolution(inputs).view(len(inputs), -1))

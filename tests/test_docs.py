@@ -42,7 +42,9 @@ def parse(script, words, monkeypatch):
         with pytest.raises(_Parsed) as parsed:
             module.main(words)
     if script == "sweep" and "--" in words:
-        parse(parsed.value.args[0].script, words[words.index("--") + 1 :], monkeypatch)
+        # An example is a copy of train_dqn.py.
+        swept = parsed.value.args[0].script.replace("examples/quantile_dqn.py", "train_dqn")
+        parse(swept, words[words.index("--") + 1 :], monkeypatch)
     return vars(parsed.value.args[0])
 
 

@@ -197,6 +197,7 @@ def test_a_file_in_game_args_is_found_beside_the_cfg(tmp_path):
 
 def test_the_engines_own_time_limit_is_not_terminal(tmp_path):
     path = scenario(tmp_path / "maps", CLEAN + "game_args += -deathmatch +timelimit 0.02\n")
+    shutil.copy(BUNDLED / "cig.wad", path.parent / "my map.wad")  # the limit is a deathmatch's
     (episode,) = scores(tmp_path, "--policy noop --episodes 1 --env", path)["episodes"]
     assert (episode["end"], episode["frames"] < 60) == ("truncated", True)
 

@@ -38,7 +38,7 @@ CASES = [
      "--n-step 3 --exploration-hold 9 --repeats 2 --discount-by-repeat", 3),
     ("train_async_dqn", "--rollout 4 --lstm --lstm-size 8 --target-every 40", 2),
     ("train_a3c", "--binomial-repeats --entropy-end-fraction 0 --optimizer adamw", 2),
-    ("train_option_critic", "--delib-cost 0.1", 3),
+    ("train_option_critic", "--delib-cost 0.1 --optimizer adagrad --weight-decay 0.1", 3),
 ]  # fmt: skip
 
 

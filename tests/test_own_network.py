@@ -15,6 +15,7 @@ from helpers import (
     same_tensors,
     saved_state,
     scores,
+    started,
     succeed,
     tiny,
     train,
@@ -147,7 +148,7 @@ def test_a_frozen_encoder_stays_as_it_came_from_a_game_with_other_actions(
 def test_what_cannot_be_a_start_is_refused(run, tmp_path, capsys):
     train("train_dqn", run, "--steps 8")
     for flags, named in {
-        f"--init-from '{run}' --hidden-size 8 --freeze encoder": "encoder.dense.0 random",
+        f"--init-from '{run}' --hidden-size 8 --freeze encoder": "encoder.dense.0 would differ",
         f"--init-from '{run}' {NOISY} --env boxes": "none of the weights",
         f"--init-from '{run}' --checkpoint best": "never evaluated",
         "--init-from nowhere": "no run folder",
@@ -174,3 +175,19 @@ def test_another_game_has_its_own_statistics_and_protocol(start, tmp_path):
     assert (invaders.input_mean - fresh.input_mean).abs().mean() < 1
     assert (invaders.input_mean - pong.input_mean).abs().mean() > 30
     assert config(tmp_path / "new/ALE/Pong-v5")["sticky"] == 0.25
+
+
+def test_a_view_and_a_parametrised_layer_train_in_processes(run):
+    train("train_a3c", run, f"--network '{FILE}:Viewed' --parallel processes --steps 60")
+    name = "encoder.own.convolution.weight"
+    assert not torch.equal(weights(run)[name], weights(run, "0")[name])
+
+
+def test_its_file_imports_its_own_neighbour_before_the_suites(tmp_path):
+    (tmp_path / "nets").mkdir()
+    (tmp_path / "nets/models.py").write_text("from torch.nn import Flatten")
+    (tmp_path / "nets/mine.py").write_text("import models\nmake = lambda _: models.Flatten()")
+    with started(
+        "train_dqn", tiny("train_dqn"), "--network nets/mine.py:make --dry-run"
+    ) as process:
+        assert process.wait() == 0

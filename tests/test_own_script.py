@@ -5,9 +5,10 @@ import shlex
 
 import pytest
 import torch
-from helpers import ROOT, call, column, config, meta, scores, succeed, tiny, train
+from helpers import ROOT, call, column, config, meta, saved_state, scores, succeed, tiny, train
 
 import pixelplay
+from pixelplay.scripts import train_a3c
 
 BUILD = "    target_network = copy"
 TANH = f"    network.encoder.dense[1] = torch.nn.Tanh()\n{BUILD}"
@@ -60,6 +61,8 @@ def test_a_resume_under_other_code_says_so(mine, run, capsys):
     assert "is not the script that trained this run" in capsys.readouterr().err
     assert "source" in meta(run)["resumes"][0]["changed"]
     assert len(list((run / "source").iterdir())) == 2
+    succeed("report", run, "--out report")
+    assert " then " in (run.parent / "report/runs.json").read_text()  # so it is pooled with neither
 
 
 def test_a_script_that_the_user_has_not_named_is_not_run(mine, run, tmp_path, monkeypatch, capsys):
@@ -116,3 +119,32 @@ def test_the_quantile_example_learns_a_known_value(run):
     assert main(shlex.split(flags)) == 0
     agent = pixelplay.load(run)
     assert agent.values(agent.make_env().reset()[0]) == pytest.approx([9, 9], abs=0.4)
+
+
+def test_an_optimiser_of_pytorchs_keeps_its_state_on_resume(run, tmp_path):
+    own = "    extra = torch.optim.Adam([own := torch.zeros(1, requires_grad=True)])\n"
+    stepping = "own.sum().backward(); extra.step(); run.played("
+    edits = BUILD, own + BUILD, '"optimizer": optimizer', '"extra": extra', "run.played(", stepping
+    mine = copy_of_dqn(tmp_path / "mine.py", *edits)
+    assert (
+        mine(f"{tiny('train_dqn')} --steps 8 --run-dir run") == mine("--steps 20 --resume run") == 0
+    )
+    assert saved_state(run)["learner"]["extra"]["state"][0]["step"] == 5
+
+
+def test_a3c_trains_the_heads_that_it_acts_with():
+    settings, spec = train_a3c.Settings(network="mlp"), pixelplay.GameSpec((2,), 1, 0, 2)
+    network, shift = train_a3c.build_network(spec, settings), torch.zeros((), requires_grad=True)
+    network.heads = lambda features, heads=network.heads: heads(features + shift)
+    inputs, ones = pixelplay.Inputs(torch.ones(1, 2), torch.ones(1, 0)), torch.ones(1, 1)
+    batch = train_a3c._Batch(inputs, None, ones < 0, ones.long(), None, ones, 0, 0)
+    train_a3c._a3c_loss(network, batch, settings)[0].backward()
+    assert shift.grad != 0
+
+
+def test_weights_that_the_loss_never_reaches_are_warned_of(capsys):
+    used, unused = torch.zeros(2, requires_grad=True), torch.zeros(3, requires_grad=True)
+    optimizer = pixelplay.Optimizer([used, unused], pixelplay.TrainingSettings())
+    for _ in range(2):
+        optimizer.minimize(used.sum(), 0.1)
+    assert capsys.readouterr().err.count("do not learn: [[3]]") == 1

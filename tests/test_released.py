@@ -1,5 +1,6 @@
 """The first release's files, copied as a user would, against today's code. Never edit them."""
 
+import contextlib
 import importlib
 import os
 import runpy
@@ -24,10 +25,12 @@ from helpers import (
     succeed,
     tiny,
     toy,
+    weights,
 )
 
 import pixelplay
 from pixelplay import GameSpec, Observation, Step
+from pixelplay.scripts import released
 
 RELEASE = ROOT / "tests/fixtures/release-1"
 NAMES = {
@@ -161,3 +164,13 @@ def test_the_replay_gives_the_transitions_that_it_did():
         batch = replay.sample(999, rng, 0.5)
         results.append(batch.take(np.unique(batch.slots, return_index=True)[1]))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("script", SCRIPTS[1:])
+def test_on_the_same_draws_a_rollout_script_learns_what_it_did(script, tmp_path, monkeypatch):
+    monkeypatch.setattr(released, "_drawing_from", lambda _: contextlib.nullcontext())
+    own = EVERYTHING[script].replace("--batch-size 32", "")  # whose shuffles were NumPy's
+    flags = f"{tiny(script)} {own} --max-episode-frames 9 --steps 300 --optimizer sgd --lr 0.01"
+    assert copied(script, tmp_path)(f"{flags} --run-dir old") == 0
+    succeed(script, flags, "--run-dir new")
+    torch.testing.assert_close(weights(tmp_path / "new"), weights(tmp_path / "old"))

@@ -131,7 +131,7 @@ def _from_script(
     unpack_weights(network, weights)
     now = source.Source(None if source.is_ours(file) else file, settings.network).record()
     for sentence in source.differences(source.recorded_source(meta), now, path):
-        warn(f"{sentence} The network's outputs are the same.")
+        warn(f"{sentence} Its test outputs are the same, but it may act differently.")
     return network, settings
 
 

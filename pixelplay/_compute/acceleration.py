@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from pixelplay._compute import kernels
 from pixelplay._compute.layers import CompiledConv2d, CompiledLinear
 from pixelplay._compute.products import TILE_COLUMNS
+from pixelplay._released import speaks_numpy
+from pixelplay._system.devices import own_draws
+from pixelplay._tensors import made_up_inputs
 
 _PLAIN: dict[type, type] = {CompiledConv2d: nn.Conv2d, CompiledLinear: nn.Linear}
 
@@ -23,13 +26,14 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
 def accelerate(network: nn.Module, device: torch.device, bfloat16: bool) -> None:
     """In place. The names and the values of its tensors stay as they are."""
     network.to(device)
+    channels_last = _survives_channels_last(network, device)
     compiled = device.type == "cpu" and kernels.library() is not None
     for layer in network.modules():
         # A subclass, or a layer whose weight is computed, is left to do as it likes.
         kind, weight = type(layer), getattr(layer, "weight", None)
         if not isinstance(weight, nn.Parameter):
             continue
-        if kind is nn.Conv2d:
+        if kind is nn.Conv2d and channels_last:
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)
             if compiled:
                 layer.__class__ = CompiledConv2d
@@ -41,6 +45,27 @@ def accelerate(network: nn.Module, device: torch.device, bfloat16: bool) -> None
         # Only the encoder's parts: values that differ in the third digit need float32 heads.
         if bfloat16:
             part.forward = functools.partial(_in_bfloat16, part, device.type)
+
+
+@torch.no_grad()
+def _survives_channels_last(network: Any, device: torch.device) -> bool:
+    """One that flattens with `view`, as many do, needs PyTorch's usual layout."""
+    if not hasattr(network, "spec") or speaks_numpy(network):
+        return False  # there is no telling what it takes
+    try:
+        with own_draws(0, device):
+            trial = copy_of(network).eval()
+            for layer in trial.modules():
+                if type(layer) is nn.Conv2d:
+                    layer.register_forward_hook(_to_channels_last)
+            trial(*(part.to(device) for part in made_up_inputs(network.spec)))
+    except RuntimeError:
+        return False
+    return True
+
+
+def _to_channels_last(_: nn.Module, __: Any, outputs: Tensor) -> Tensor:
+    return outputs.contiguous(memory_format=torch.channels_last)
 
 
 def _in_bfloat16(part: nn.Module, device_type: str, *inputs: Any, **more: Any) -> Any:

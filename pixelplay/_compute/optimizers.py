@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pixelplay._compute import update_rules
 from pixelplay._settings.common import OptimizerSettings
 from pixelplay._system import ranks
+from pixelplay._system.console import warn
 
 
 def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
@@ -40,14 +41,23 @@ class Optimizer:
 
     def __init__(self, parameters: Iterable[Tensor], settings: OptimizerSettings) -> None:
         self._parameters = list(parameters)
-        self._settings = settings
+        self._settings, self._has_warned = settings, False
         self._statistics = [update_rules.initial_statistics(p, settings) for p in self._parameters]
 
     def gradients(self, loss: Tensor, parameters: Sequence[Tensor] = ()) -> list[Tensor | None]:
         """One for each parameter, or for each of a copy's `parameters`; None for a frozen one."""
         parameters = parameters or self._parameters
         trained = [weights for weights in parameters if weights.requires_grad]
-        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+        gradients = torch.autograd.grad(loss, trained, allow_unused=True)
+        unused = [
+            list(w.shape) for w, found in zip(trained, gradients, strict=True) if found is None
+        ]
+        if unused and not self._has_warned:
+            self._has_warned = True
+            warn(f"the loss never reaches weights of these shapes, which do not learn: {unused}.")
+        found = (
+            torch.zeros_like(w) if g is None else g for w, g in zip(trained, gradients, strict=True)
+        )
         return [next(found) if weights.requires_grad else None for weights in parameters]
 
     def minimize(self, loss: Tensor, lr: float | Tensor) -> None:

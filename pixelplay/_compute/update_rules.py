@@ -51,6 +51,10 @@ def step(
     if name == "rmsprop":
         for weights, entry in zip(parameters, statistics, strict=True):
             _rmsprop(weights, entry, settings, lr)
+    elif name == "adagrad" and isinstance(lr, Tensor):  # which PyTorch's would read back
+        for weights, gradient, total in zip(parameters, gradients, each("sum"), strict=True):
+            gradient.add_(weights, alpha=settings.weight_decay)
+            weights.addcdiv_(gradient * lr, total.addcmul_(gradient, gradient).sqrt(), value=-1)
     elif name == "adagrad":
         common |= {"eps": 0, "lr_decay": 0, "fused": parameters[0].is_cpu}
         adagrad(parameters, gradients, each("sum"), each("step"), **common)

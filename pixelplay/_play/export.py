@@ -22,7 +22,7 @@ _TOLERANCE = 1e-3  # of an output's largest value
 def export_onnx(network: Any, examples: dict[str, Tensor], path: Path) -> float:
     """`examples` are arguments of `forward`, of at least three rows. Returns the largest error."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UsageError('--export needs the onnx extra: pip install ".[onnx]" in the checkout.')
+        raise UsageError("--export needs the onnx extra: pip install onnx onnxscript onnxruntime")
     import onnxruntime
 
     content = _convert(network, {name: tensor[:2] for name, tensor in examples.items()})

@@ -97,7 +97,10 @@ def _read_run(run: Path, name: str) -> Record | None:
         raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
     files, own_script = source.recorded_source(meta), source.own_script(meta)
     if files:  # so that runs of an edited script are not taken for seeds of the original
-        settings["source"] = "+".join(entry["sha256"][:8] for entry in files.values())
+        settings["source"] = " then ".join(
+            "+".join(entry["sha256"][:8] for entry in version.values())
+            for version in [*source.earlier_sources(meta), files]
+        )
     count = int(settings["num_options"]) if settings.get("num_options", "").isdigit() else 0
     uses = [f"option_{option}_{what}" for option in range(count) for what in ("chosen", "steps")]
     own = ["termination_rate", *uses] if count else []

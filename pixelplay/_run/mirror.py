@@ -11,7 +11,7 @@ from pixelplay._settings.fields import recorded
 
 def require_wandb() -> None:
     if not importlib.util.find_spec("wandb"):
-        raise UsageError('--wandb needs the wandb extra: pip install ".[wandb]" in the checkout.')
+        raise UsageError("--wandb needs the wandb extra: pip install wandb")
 
 
 class Mirror:

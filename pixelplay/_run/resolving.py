@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 from pixelplay._errors import UsageError
 from pixelplay._run import folder
+from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
-from pixelplay._settings.files import read_settings
+from pixelplay._settings.files import read_mapping, read_settings
 from pixelplay._settings.layers import Values, instantiate
 from pixelplay._settings.presets import canonical_preset, presets_of, read_preset
 from pixelplay._system.console import warn
@@ -150,7 +151,10 @@ def trust_named_code(asked: Values, game: GameInfo) -> None:
 
 
 def _read_saved(script: str, settings_class: type, source: Path, asked: Values) -> Values:
-    written_by = folder.read_meta(source)["script"]
+    meta = folder.read_meta(source)
+    written_by, file = meta["script"], own_script(meta)
+    if file and read_mapping(source / folder.CONFIG).keys() - declared(settings_class).keys():
+        raise UsageError(f"{source} has settings that this script lacks. It is a run of {file}.")
     if written_by != script:
         raise UsageError(f"{source} is a run of {written_by}.py; resume it with that script.")
     saved = read_settings(source / folder.CONFIG, settings_class)

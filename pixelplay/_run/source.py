@@ -79,6 +79,12 @@ def recorded_source(meta: dict[str, Any]) -> dict[str, dict[str, str]]:
     }
 
 
+def earlier_sources(meta: dict[str, Any]) -> list[dict[str, dict[str, str]]]:
+    """Those that trained a part of the run, before a resume under other code."""
+    changes = (resume.get("changed", {}).get("source") for resume in meta["resumes"])
+    return [recorded_source({"source": change["from"]}) for change in changes if change]
+
+
 def own_script(meta: dict[str, Any]) -> Path | None:
     """The user's script that trained a run, if it was not one of the suite's."""
     path = Path(recorded_source(meta).get("script", {}).get("file", ""))

@@ -1,6 +1,7 @@
 """Nested dictionaries of tensors and JSON values, as safetensors files. Nothing is pickled."""
 
 import json
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 
 from pixelplay._run.folder import write_atomically
 
+_INTEGER = "#"  # marks a key that JSON would turn into text, as those of torch.optim's state
 Record = dict[str, Any]  # a file's name, size and checksum, as a manifest lists it
 
 
@@ -34,7 +36,8 @@ def write_tensors(path: Path, state: dict[str, Any]) -> Record:
 
 def _lift_tensors(state: dict[str, Any], prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
     values = {}
-    for key, value in state.items():
+    for name, value in state.items():
+        key = f"{_INTEGER}{name}" if isinstance(name, int) else name
         if isinstance(value, np.ndarray):
             tensors[prefix + key] = torch.as_tensor(value).contiguous()
         elif isinstance(value, torch.Tensor):  # a copy, because tied weights would be refused
@@ -76,4 +79,13 @@ def read_tensors(path: Path) -> dict[str, Any]:
                 branch[leaf] = file.get_tensor(name).clone()  # let go of the file's mapping
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise DamagedError(f"{path.name} cannot be read: {error}") from None
-    return state
+    return _with_integer_keys(state)
+
+
+def _with_integer_keys(state: Any) -> Any:
+    if not isinstance(state, dict):
+        return state
+    return {
+        int(key[1:]) if re.fullmatch(rf"{_INTEGER}-?\d+", key) else key: _with_integer_keys(value)
+        for key, value in state.items()
+    }

@@ -24,6 +24,8 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     whole = bool(settings.resume and settings.checkpoint)
     named = settings.resume if whole else settings.init_from
     if not named:
+        if settings.freeze == "encoder" and ".py:" not in settings.network:
+            warn("without --init-from, --freeze encoder keeps the encoder random.")
         return None
     parent = Path(named).expanduser().resolve()
     folder.read_meta(parent)
@@ -66,17 +68,18 @@ def _load_what_fits(
         raise UsageError(
             f"none of the weights of {parent} fit. Give the flags that it was run with."
         )
-    untrained = [name for name in misfits if name.startswith("encoder")]
-    if settings.freeze == "encoder" and untrained:
+    unused = dict.fromkeys(layer(name) for name in theirs if name not in ours)
+    differing = [name for name in misfits | unused if name.startswith("encoder")]
+    if settings.freeze == "encoder" and differing:
         raise UsageError(
-            f"--freeze encoder would keep {', '.join(untrained)} random, as the weights of "
-            f"{parent} do not fit there. Give the network and the screen that it was run with."
+            f"--freeze encoder needs the whole encoder of {parent}, but {', '.join(differing)} "
+            "would differ. Give the network and the screen that it was run with."
         )
     network.load_state_dict(taken, strict=False)
     say(f"Starting from the weights of {parent} for {', '.join(dict.fromkeys(map(layer, taken)))}.")
     if misfits:
         say(f"These did not fit, and start afresh: {', '.join(misfits)}.")
-    if unused := dict.fromkeys(layer(name) for name in theirs if name not in ours):
+    if unused:
         say(f"These of its layers have no place here: {', '.join(unused)}.")
 
 

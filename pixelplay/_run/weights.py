@@ -7,7 +7,6 @@ with other activations. The outputs show that up.
 import dataclasses
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
@@ -17,6 +16,7 @@ from pixelplay._errors import UsageError
 from pixelplay._released import as_policy, speaks_numpy
 from pixelplay._settings.fields import plain
 from pixelplay._system.devices import own_draws
+from pixelplay._tensors import made_up_inputs
 
 _CPU = torch.device("cpu")
 _TOLERANCE = 1e-3  # of an output's norm; processors differ by about 1e-6
@@ -72,19 +72,9 @@ def shapes_of(tensors: dict[str, Any]) -> dict[str, list[int]]:
 
 @torch.no_grad()
 def _test_outputs(network: Any) -> dict[str, Tensor]:
-    """For two made-up inputs. Checkpoints rely on these never changing, so none is drawn."""
-    spec = network.spec
-
-    def pattern(*shape: int) -> Tensor:
-        places = torch.arange(torch.Size(shape).numel())
-        return ((places * places + 7 * places) % 251).view(shape)
-
-    frames, extras = pattern(2, *spec.stack_shape), pattern(2, spec.num_extras) / 251
-    frames = frames.to(torch.uint8) if spec.dtype is np.uint8 else frames / 125 - 1
-    if spec.masked:
-        extras[:, -spec.num_actions :] = 1
     with own_draws(0, _CPU):
-        outputs = as_policy(plain_copy(network, _CPU))(frames, extras)
+        policy, inputs = as_policy(plain_copy(network, _CPU)), made_up_inputs(network.spec)
+        outputs = policy(*inputs), policy.values(inputs, policy.initial_state(2))
     tensors = (leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, Tensor))
     return {str(index): tensor.float() for index, tensor in enumerate(tensors)}
 

@@ -110,7 +110,7 @@ class Status:
                 f"them. Their logs end:{''.join(causes)}"
             )
         if set(self.states.values()) == {FINISHED}:
-            installed = Path(sys.argv[0]).suffix != ".py"
+            installed = Path(sys.argv[0]).name != "sweep.py"
             command = "pixelplay report" if installed else "python report.py"
             say(f"Next: {command} {shlex.quote(str(out))} --out report")
         else:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import torch.multiprocessing
+from torch.nn.utils import parametrize
 
 from pixelplay._errors import STOP_SIGNALS, RunError, UsageError
 from pixelplay._system import user_code
@@ -72,6 +73,8 @@ class _Parcel:
                 named = isinstance(value, type | FunctionType) and main.get(value.__name__) is value
                 if named and value.__module__ == "__main__" and "__file__" in main:
                     return NotImplemented
+                if isinstance(value, torch.nn.Module) and parametrize.is_parametrized(value):
+                    return object.__new__, (type(value),), vars(value)  # it refuses to give this
                 return super().reducer_override(value)
 
         Packer(content).dump(argument)

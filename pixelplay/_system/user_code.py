@@ -45,13 +45,17 @@ def _import(path: Path, source: bytes) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # So that it can import its neighbours and, as scripts of the first release do, `envs`.
-    sys.path += [place for place in (str(path.parent), *scripts.__path__) if place not in sys.path]
+    # As for any script, its neighbours come first. Scripts of the first release import `envs`.
+    before, beside = list(sys.path), str(path.parent)
+    sys.path[:] = [beside, *before, *scripts.__path__]
     try:
         # Not through the loader, whose cache misses an edit within the same second.
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise UsageError(f"{path} failed to load: {type(error).__name__}: {error}") from None
+    finally:
+        added = [place for place in sys.path if place not in (*before, beside, *scripts.__path__)]
+        sys.path[:] = dict.fromkeys([*before, *added, beside])
     imported.append(path)
     return module
 
