@@ -96,12 +96,12 @@ class Encoder(nn.Module):
         return self.dense(features)
 
     def _normalize(self, frames: Tensor) -> Tensor:
-        inputs = frames.to(self.input_gain.dtype)
+        inputs = frames.to(self.input_gain.dtype, copy=True)
         if self._centers:
-            inputs = inputs - self.input_mean
+            inputs -= self.input_mean
         if self._whitens:
             return ((self.input_mix * self.input_gain) @ inputs.flatten(2)).view_as(inputs)
-        return inputs * self.input_gain
+        return inputs.mul_(self.input_gain)
 
     @property
     def needs_calibration(self) -> bool:
