@@ -12,8 +12,8 @@ from pixelplay._settings.fields import FAMILIES, PIXEL_FAMILIES, declared
 from pixelplay._settings.files import parse_mapping, read_mapping
 from pixelplay._system.console import warn
 
-TRAINING_SCRIPTS = ("train_dqn", "train_async_dqn", "train_a3c", "train_option_critic")
 _FOLDER = Path(__file__).parent.parent / "_presets"
+TRAINING_SCRIPTS = tuple(sorted({path.parent.name for path in _FOLDER.glob("*/*.yaml")}))
 
 
 def presets_of(script: str, settings_class: type) -> str:
