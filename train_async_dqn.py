@@ -218,11 +218,11 @@ def _q_loss(
     """The loss [] and what to log. A sum is over time; environments are averaged."""
     features = network.unroll(batch.inputs, batch.first_state, batch.ended)
     q = network.outputs(features, batch.inputs.extras.unflatten(0, batch.ended.shape))
-    loss, _ = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
+    loss, td_errors = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
     if settings.loss_reduction == "sum":
         steps = batch.actions.numel()
         loss = loss * (settings.rollout if settings.lstm else steps / settings.num_envs)
-    return loss, {"mean_q": q.detach().amax(-1).mean()}
+    return loss, {"mean_q": q.detach().amax(-1).mean(), "td_error": td_errors.abs().mean()}
 
 
 def _final_epsilons(settings: Settings, worker: int) -> list[float]:
@@ -247,7 +247,7 @@ def train(settings: Settings, run: Run) -> None:
         network=network,
         target=copy.deepcopy(network).requires_grad_(False) if has_target else None,
         make_games=functools.partial(envs.make, settings),
-        columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q")),
+        columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q", "td_error")),
         schedules=lambda: {"epsilon": fmean(_epsilons(settings, finals, run.step, run.episodes))},
     )
     run_workers(run, learner, work)

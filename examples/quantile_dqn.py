@@ -44,6 +44,7 @@ from pixelplay.scripts import (
 
 _HELD_OUT_STATES = 3200
 _CALIBRATION_STATES = 2000
+_LOGGED = ("epsilon", "loss", "mean_q", "td_error", "grad_norm")
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
 _WEIGHTED = (
     "--prioritized and its --importance-weights",
@@ -191,9 +192,9 @@ def train(settings: Settings, run: Run) -> None:
             frames = replay.roll(batch.inputs.frames, shifts, network.encoder.input_mean)
             batch = batch._replace(inputs=Inputs(frames, batch.inputs.extras))
         loss, td_errors, metrics = td_loss(network, target_network, batch, settings)
-        optimizer.minimize(loss, lr)
+        grad_norm = optimizer.minimize(loss, lr)
         buffer.update_priorities(batch.rows, td_errors)
-        return {"loss": loss} | metrics
+        return {"loss": loss, "td_error": td_errors.abs().mean(), "grad_norm": grad_norm} | metrics
 
     def epsilon() -> float:
         return exploration.epsilon_at(settings, run.step, run.episodes)
@@ -204,7 +205,7 @@ def train(settings: Settings, run: Run) -> None:
         make_games=functools.partial(envs.make, settings),
         state={"optimizer": optimizer},
         replay=buffer,
-        columns=Columns(("mean_q", "max_q"), ("epsilon", "loss", "mean_q"), ("mean_q",)),
+        columns=Columns(("mean_q", "max_q"), _LOGGED, ("mean_q",)),
         schedules=lambda: {"epsilon": epsilon()},
         probe=lambda: _held_out_value(network, buffer, device),
     )

@@ -12,10 +12,14 @@ from pixelplay._system import ranks
 from pixelplay._system.console import warn
 
 
-def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
+def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> Tensor:
+    """Returns the norm [] of the whole gradient, as it was before. A limit of 0 is none."""
+    norm = nn.utils.get_total_norm(_flat_gradients(parameters))
+    if not limit:
+        return norm
     if kind == "global":
-        nn.utils.clip_grad_norm_(parameters, limit)
-        return
+        nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+        return norm
     for gradient in (p.grad for p in parameters if p.grad is not None):
         if kind == "value":
             gradient.clamp_(-limit, limit)
@@ -24,6 +28,12 @@ def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> None:
             over = list(range(1 if kind == "unit" and gradient.ndim > 1 else 0, gradient.ndim))
             norms = torch.linalg.vector_norm(gradient, dim=over, keepdim=True)
             gradient.mul_(limit / norms.clamp(min=limit))
+    return norm
+
+
+def _flat_gradients(parameters: list[Tensor]) -> list[Tensor]:
+    """Views in memory's order, which is the same on every rank and needs no transposing."""
+    return [p.grad.as_strided([p.numel()], [1]) for p in parameters if p.grad is not None]
 
 
 def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
@@ -60,10 +70,11 @@ class Optimizer:
         )
         return [next(found) if weights.requires_grad else None for weights in parameters]
 
-    def minimize(self, loss: Tensor, lr: float | Tensor) -> None:
-        self.apply(self.gradients(loss), lr)
+    def minimize(self, loss: Tensor, lr: float | Tensor) -> Tensor:
+        """Take a step. Returns the gradient's norm [], before any clipping, as `apply` does."""
+        return self.apply(self.gradients(loss), lr)
 
-    def apply(self, gradients: Sequence[Tensor | None], lr: float | Tensor) -> None:
+    def apply(self, gradients: Sequence[Tensor | None], lr: float | Tensor) -> Tensor:
         """Take a step along one gradient for each parameter. With None, that one stays as it is."""
         moving, statistics = [], []
         for weights, gradient, entry in zip(
@@ -77,13 +88,12 @@ class Optimizer:
                 statistics.append(entry)
         if ranks.count() > 1:
             self._average_over_ranks()
-        if self._settings.clip:
-            clip_gradients(moving, self._settings.clip, self._settings.clip_type)
+        norm = clip_gradients(moving, self._settings.clip, self._settings.clip_type)
         update_rules.step(moving, statistics, self._settings, lr)
+        return norm
 
     def _average_over_ranks(self) -> None:
-        # In memory's order, which is the same on every rank and needs no transposing.
-        flat = [p.grad.as_strided([p.numel()], [1]) for p in self._parameters if p.grad is not None]
+        flat = _flat_gradients(self._parameters)
         mean = ranks.average(torch.cat(flat))
         torch._foreach_copy_(flat, mean.split([len(part) for part in flat]))
 

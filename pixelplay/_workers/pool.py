@@ -52,7 +52,8 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
     rngs = [np.random.default_rng([*run.seed("agent"), index + 1]) for index in indices]
     learner.state |= {f"optimizer-{index}": part for index, part in enumerate(optimizers)}
     learner.state |= {f"rng-{index}": rng for index, rng in enumerate(rngs)}
-    learner.columns = learner.columns._replace(progress=(*learner.columns.progress, "staleness"))
+    logged = (*learner.columns.progress, "staleness", "grad_norm")
+    learner.columns = learner.columns._replace(progress=logged)
 
     with run.start(learner):
         if getattr(getattr(network, "encoder", None), "needs_calibration", False):

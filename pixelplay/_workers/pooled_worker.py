@@ -80,7 +80,7 @@ class _PooledWorker(Worker):
         gradients, metrics = self._gradients(loss_function, batch)
         with self._lock:
             staleness = self._board.total(UPDATES) - self._updates_at_copy
-            self._assignment.optimizer.apply(gradients, self._lr)
+            metrics["grad_norm"] = self._assignment.optimizer.apply(gradients, self._lr)
             # BatchNorm's statistics, say. The last worker to write them wins.
             for own, shared in zip(self.network.buffers(), self._shared_buffers, strict=True):
                 shared.copy_(own.detach())

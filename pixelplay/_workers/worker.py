@@ -150,8 +150,7 @@ class SoleWorker(Worker):
 
         def update(batch: Any, lr: float) -> Scalars:
             gradients, metrics = self._gradients(loss_function, batch)
-            optimizer.apply(gradients, lr)
-            return metrics
+            return metrics | {"grad_norm": optimizer.apply(gradients, lr)}
 
         if loss_function not in self._updates:
             self._updates[loss_function] = self._run.captured(update, optimizer)
