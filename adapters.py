@@ -26,9 +26,20 @@ class Atari(Environment):
         ale.loadROM(str(ale_py.roms.get_rom_path(rom)))
         self._settings = settings
         self._rng = np.random.default_rng(seed)
-        self._actions = ale.getMinimalActionSet()
+        modes, difficulties = ale.getAvailableModes(), ale.getAvailableDifficulties()
+        for flag, value, known, choose in (
+            ("--game-mode", settings.game_mode, modes, ale.setMode),
+            ("--difficulty", settings.difficulty, difficulties, ale.setDifficulty),
+        ):
+            if value in known:
+                choose(value)
+            elif value is not None:
+                listed = ", ".join(map(str, known))
+                raise UsageError(f"{flag} must be one of {listed} for {settings.env}, not {value}.")
+        used = ale.getMinimalActionSet()
+        self._actions = ale.getLegalActionSet() if settings.full_action_space else used
         self.num_actions = len(self._actions)
-        self.fires = settings.fire_reset and ale_py.Action.FIRE in self._actions
+        self.fires = settings.fire_reset and ale_py.Action.FIRE in used
         self._grab = ale.getScreenRGB if settings.color else ale.getScreenGrayscale
         self._last, self._before_last = self._grab(), self._grab()
 

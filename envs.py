@@ -20,21 +20,26 @@ from pixelplay import (
     Step,
     TrainingSettings,
     UsageError,
-    WorkerSettings,
     engines,
 )
 from pixelplay.games import Boxes, FlappyBird
 from pixelplay.scripts import adapters, gym_adapter
 
 _SQUARE = {"resolution": Resolution(84, 84)}
-_ATARI_DEFAULTS = _SQUARE | {
-    "frame_skip": 4,
-    "frame_pool": "max",
+_NATURE: dict[str, object] = {
+    "sticky": 0.0,
     "noop_max": 30,
     "fire_reset": True,
     "life_loss_terminal": True,
-    "reward_clip": True,
+    "max_episode_frames": 108_000,
 }
+_UNAIDED = _NATURE | {"fire_reset": False, "eval_epsilon": 0.001}
+PROTOCOLS = {
+    "nature": _NATURE,
+    "sticky": _UNAIDED | {"sticky": 0.25, "noop_max": 0, "life_loss_terminal": False},
+    "atari100k": _UNAIDED | {"steps": 100_000, "eval_episodes": 100},
+}
+_ATARI_DEFAULTS = _NATURE | _SQUARE | {"frame_skip": 4, "frame_pool": "max", "reward_clip": True}
 _DOOM_DEFAULTS = {"frame_skip": 4, "resolution": Resolution(60, 80), "game_variables": True}
 BUILT_IN_GAMES: dict[str, type[Boxes | FlappyBird]] = {"flappy": FlappyBird, "boxes": Boxes}
 
@@ -92,7 +97,7 @@ def spare_cores_for_games(settings: TrainingSettings) -> int:
         wanted = settings.num_envs // 2
     else:
         # Only a replay learner has work to do meanwhile. A larger network needs the core more.
-        overlaps = not isinstance(settings, WorkerSettings) and settings.network == "small"
+        overlaps = hasattr(settings, "replay_size") and settings.network == "small"
         wanted = 1 if overlaps and engines.find_rom(settings.env) else 0
     return max(0, min(wanted, spare))
 
@@ -297,6 +302,7 @@ class _AtariThreads:
             isinstance(game, adapters.Atari)
             and not (settings.noop_max or game.fires or getattr(settings, "learns_repeats", False))
             and not (settings.crop or settings.last_actions)
+            and settings.game_mode is settings.difficulty is None
             and settings.resolution is not None
             and settings.max_episode_frames % settings.frame_skip == 0
             and settings.frame_pool in (("max", "last") if settings.frame_skip > 1 else ("last",))
@@ -313,6 +319,7 @@ class _AtariThreads:
             count,
             num_threads=min(threads, count),
             repeat_action_probability=settings.sticky,
+            full_action_space=settings.full_action_space,
             img_height=spec.screen_shape[1],
             img_width=spec.screen_shape[2],
             grayscale=not settings.color,

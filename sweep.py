@@ -52,7 +52,8 @@ def _parser() -> PlainParser:
     add, count = parser.add_argument, whole_number(at_least=1)
     add("script", metavar="SCRIPT", help=f"{', '.join(TRAINING_SCRIPTS)}, or the path of yours")
     add("--out", type=Path, required=True, metavar="DIR", help="holds the run folders and logs")
-    add("--env", nargs="+", action="extend", default=[], metavar="GAME", help="the games")
+    add("--env", nargs="+", action="extend", default=[], metavar="GAME",
+        help="the games; atari5, atari26 and atari57 are the usual sets")  # fmt: skip
     add("--seeds", nargs="+", action="extend", default=[], type=whole_number(at_least=0),
         metavar="N", help="the seeds (default: 1)")  # fmt: skip
     add("--vary", nargs="+", action="extend", default=[], metavar="FLAG=A,B",

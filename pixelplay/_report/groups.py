@@ -1,17 +1,15 @@
 """Which runs are seeds of one experiment, what to call it, and how the experiments compare."""
 
-import csv
 import functools
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from pixelplay._atari_names import find_rom, title
+from pixelplay._atari_names import anchor_scores, find_rom, title
 from pixelplay._report import statistics
 from pixelplay._report.records import TRAINING, Record
 from pixelplay._report.statistics import Interval
@@ -42,16 +40,10 @@ def game_of(record: Record) -> str:
     return "doom:" + name[5:].lower() if name.lower().startswith("doom:") else name
 
 
-@functools.cache
-def _anchors() -> dict[str, tuple[float, float]]:
-    with Path(__file__).with_name("atari57.csv").open() as file:
-        return {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(file)}
-
-
 def anchors(game: str) -> tuple[float, float] | None:
     """The scores of random and of human play, for the 57 Atari games that have them."""
     rom = find_rom(game)
-    return _anchors().get(rom.id) if rom else None
+    return anchor_scores().get(rom.id) if rom else None
 
 
 def normalised(game: str, scores: np.ndarray) -> np.ndarray | None:

@@ -38,6 +38,16 @@ class GameSettings(metaclass=Layered):
     env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
                        "Gymnasium id, or path/to/file.py:factory", fixed=True, code=True,
                        metavar="GAME")
+    protocol: str | None = setting(
+        None, "short for a paper's rules of play and of evaluation; a flag beside it wins",
+        choices=("nature", "sticky", "atari100k"), families=("atari",), launch=True,
+        stands_for=lambda name: scripts.envs.PROTOCOLS[name], shown_default="nature")
+    full_action_space: bool = setting(False, "all 18 actions, not only those that the game uses",
+                                      fixed=True, families=("atari",))
+    game_mode: int | None = setting(None, "the cartridge's variant of the game", at_least=0,
+                                    families=("atari",), shown_default="its first")
+    difficulty: int | None = setting(None, "the console's difficulty switches", at_least=0,
+                                     families=("atari",), shown_default="its first")
     observation: str = setting("auto", "how to read a Gymnasium game's array: as one picture, as "
                                "planes that are all kept, flat, or as the first release did",
                                choices=("auto", "picture", "planes", "vector", "legacy"),
@@ -298,6 +308,9 @@ def describe_protocol(game: GameSettings, facts: dict[str, Any]) -> str:
         screen,
         game.crop and f"crop {','.join(map(str, game.crop))}",
         sticky,
+        game.full_action_space and "all 18 actions",
+        game.game_mode is not None and f"mode {game.game_mode}",
+        game.difficulty is not None and f"difficulty {game.difficulty}",
         game.action_mask and "action masks",
         game.noop_max and f"up to {game.noop_max} no-ops",
         game.fire_reset and "FIRE to start",

@@ -47,6 +47,7 @@ class Rules:
     families: Sequence[str] = ()
     replaces: str | None = None
     resets: str | None = None
+    stands_for: Callable[[Any], dict[str, Any]] | None = None
     needs: tuple[str, Callable[[Any], Any]] | None = None
     shown_default: str | None = None
     metavar: str | None = None
@@ -63,6 +64,7 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     families: the game families it applies to; the others only take its default.
     replaces: another setting, which giving this one unsets.
     resets: another setting, which changing this one unsets.
+    stands_for: from its value to other settings' values, which yield to any given beside it.
     needs: what it has no effect without, in words and as a test of the settings.
     shown_default, metavar: what --help prints.
     """

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from pixelplay._errors import UsageError
-from pixelplay._settings.fields import FAMILIES, Resolution, declared
+from pixelplay._settings.fields import FAMILIES, Declared, Resolution, declared
 from pixelplay._settings.presets import canonical_preset, read_preset
 from pixelplay._types import GameInfo
 
@@ -55,7 +55,7 @@ def as_given(settings_class: type[AnySettings], values: Values) -> AnySettings:
 def merge(settings_class: type, layers: Iterable[Values]) -> Values:
     known = declared(settings_class)
     merged: Values = {}
-    for layer in layers:
+    for layer in (_spelt_out(each, known) for each in layers):
         for name in layer:
             rules = known[name].rules
             if rules.replaces and layer[name] is not None:
@@ -64,6 +64,14 @@ def merge(settings_class: type, layers: Iterable[Values]) -> Values:
                 merged[rules.resets] = None
         merged |= layer
     return merged
+
+
+def _spelt_out(layer: Values, known: dict[str, Declared]) -> Values:
+    implied: Values = {}
+    for name, value in layer.items():
+        if (stands_for := known[name].rules.stands_for) and value is not None:
+            implied |= {other: each for other, each in stands_for(value).items() if other in known}
+    return implied | layer
 
 
 def instantiate(

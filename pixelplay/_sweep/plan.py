@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import filelock
 import yaml
 
+from pixelplay._atari_names import games_in
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
 from pixelplay._settings.common import LogSettings
@@ -107,6 +108,7 @@ def make_jobs(
     varied: list[str],
     shared_flags: list[str],
 ) -> list[Job]:
+    games = [game for name in games for game in games_in(name)]
     axes = {"--env": [_Choice(_folder_name(game), (f"--env={game}",)) for game in games]}
     for text in varied:
         flag, choices = _axis(text, script.Settings)
