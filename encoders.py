@@ -16,18 +16,24 @@ class _Convolution(NamedTuple):
     stride: int
     padding: int = 0
     residual: bool = False  # followed by a max pool and two residual blocks, as in IMPALA
+    spectral: bool = False  # those blocks' weights have a spectral norm of 1
+    pooled_again: bool = False  # and a second max pool follows them
 
 
+_BTR = _Convolution(64, 3, 1, 1, residual=True, spectral=True)
 # Each encoder's convolutions, and the width of the dense layer after them.
 _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "nature": ([_Convolution(32, 8, 4), _Convolution(64, 4, 2), _Convolution(64, 3, 1)], 512),
     "nips": ([_Convolution(16, 8, 4), _Convolution(32, 4, 2)], 256),
     "small": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2)], 256),
     "kung-fu": ([_Convolution(8, 8, 4, 2), _Convolution(16, 4, 2), _Convolution(16, 4, 1)], 256),
+    "der": ([_Convolution(32, 5, 5), _Convolution(64, 5, 5)], 256),
     "residual": ([_Convolution(width, 3, 1, 1, residual=True) for width in (16, 32, 32)], 256),
+    "btr": ([_BTR._replace(channels=32), _BTR, _BTR._replace(pooled_again=True)], 512),
     "grid": ([_Convolution(16, 3, 1, 1)], 128),
     "mlp": ([], 128),
 }
+_HIDDEN_AFTER_OWN = 256
 _SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
 _LEAST_VARIANCE = 0.02  # so that whitening does not blow up what hardly varies
 
@@ -40,7 +46,8 @@ class Encoder(nn.Module):
     input_mix: Tensor
     calibrated: Tensor
 
-    def __init__(self, spec: GameSpec, settings: NetworkSettings) -> None:
+    def __init__(self, spec: GameSpec, settings: NetworkSettings, last_layer: bool = True) -> None:
+        """Without its `last_layer`, it leaves a dense one of `hidden_size` units to the heads."""
         super().__init__()
         self.spec, self._centers = spec, settings.center_input
         self.own: nn.Module | None = None  # the user's, in place of the two below
@@ -48,8 +55,9 @@ class Encoder(nn.Module):
         if make := user_function(settings.network, "--network"):
             self.own, self.size = _tried_out(make, spec, settings.network)
             self.size += spec.num_extras
+            self.hidden_size = settings.hidden_size or _HIDDEN_AFTER_OWN
         else:
-            self._add_layers(settings)
+            self._add_layers(settings, last_layer)
 
         # Buffers, so that the statistics are saved and copied with the weights.
         mixes = spec.pixels and settings.network != "mlp"
@@ -61,7 +69,7 @@ class Encoder(nn.Module):
         self.register_buffer("calibrated", torch.tensor(False))
         self._whitens = mixes and self._centers
 
-    def _add_layers(self, settings: NetworkSettings) -> None:
+    def _add_layers(self, settings: NetworkSettings, last_layer: bool) -> None:
         if settings.network not in _ENCODERS:
             raise UsageError(f"--network must be {', '.join(_ENCODERS)} or FILE.py:NAME.")
         convolutions, width = _ENCODERS[settings.network]
@@ -70,17 +78,17 @@ class Encoder(nn.Module):
                 f"--network {settings.network} needs images, but this game shows vectors. "
                 "Use --network mlp."
             )
-        self.size = settings.hidden_size or width
+        self.hidden_size = settings.hidden_size or width
         self.convolutions, flat_size = _convolutions(self.spec.stack_shape, convolutions, settings)
-        inputs = flat_size + self.spec.num_extras
-        for _ in range(1 if convolutions else 2):
-            self.dense.append(nn.Linear(inputs, self.size))
+        self.size = flat_size + self.spec.num_extras
+        for _ in range((0 if convolutions else 1) + last_layer):
+            self.dense.append(nn.Linear(self.size, self.hidden_size))
             if settings.layer_norm != "off":
-                self.dense.append(nn.LayerNorm(self.size))
+                self.dense.append(nn.LayerNorm(self.hidden_size))
             self.dense.append(nn.ReLU(inplace=True))
-            inputs = self.size
-        if settings.init == "he":
-            self.apply(_initialize_for_relu)
+            self.size = self.hidden_size
+        for layer in self.modules():
+            initialize_for_relu(layer, settings.init)
 
     def forward(self, frames: Tensor, extras: Tensor | None = None) -> Tensor:
         features = self._normalize(frames)
@@ -147,11 +155,14 @@ def _tried_out(make: Callable[..., object], spec: GameSpec, name: str) -> tuple[
     return module.train(), features.shape[1]
 
 
-def _initialize_for_relu(layer: nn.Module) -> None:
+def initialize_for_relu(layer: nn.Module, init: str) -> None:
     """PyTorch's own start shrinks the signal in each layer, so that all screens look alike."""
-    if isinstance(layer, nn.Conv2d | nn.Linear):
+    if init != "torch" and isinstance(layer, nn.Conv2d | nn.Linear):
         assert layer.bias is not None
-        nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        if init == "he":
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        else:
+            nn.init.orthogonal_(layer.weight, gain=math.sqrt(2))
         nn.init.zeros_(layer.bias)
 
 
@@ -183,7 +194,11 @@ def _convolutions(
         )
         channels = layer.channels
         if layer.residual:
-            modules.extend([nn.MaxPool2d(3, 2, 1), _Residual(channels), _Residual(channels)])
+            blocks = [_Residual(channels, layer.spectral) for _ in range(2)]
+            modules.extend([nn.MaxPool2d(3, 2, 1), *blocks])
+            sides = [(side + 1) // 2 for side in sides]
+        if layer.pooled_again:
+            modules.append(nn.MaxPool2d(3, 2, 1))
             sides = [(side + 1) // 2 for side in sides]
         if settings.layer_norm == "all":
             modules.append(nn.GroupNorm(1, channels))  # LayerNorm over a whole feature map
@@ -192,9 +207,11 @@ def _convolutions(
 
 
 class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, spectral: bool) -> None:
         super().__init__()
         self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        for layer in (self.first, self.second) if spectral else ():
+            nn.utils.parametrizations.spectral_norm(layer)
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.second(self.first(features.relu()).relu_())

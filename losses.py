@@ -1,7 +1,8 @@
 """Returns and losses, as pure functions of tensors.
 
-Shapes: T is time, B the batch, A the actions and O the options. A `discount` holds the end of the
-return: it is 0 after a terminal state, and gamma ** n after n steps otherwise.
+Shapes: T is time, B the batch, A the actions, O the options, and N and M atoms or quantiles.
+A `discount` holds the end of the return: it is 0 after a terminal state, and gamma ** n after n
+steps otherwise.
 """
 
 import math
@@ -30,6 +31,14 @@ def q_learning_targets(
     return (returns + discounts * pick(next_q, selector.argmax(-1))).detach()
 
 
+def td_penalties(taken: Tensor, targets: Tensor, penalty: str, num_actions: int) -> Tensor:
+    """taken, targets [B] -> [B]. `penalty` is a value of --loss."""
+    if penalty == "huber":
+        return functional.huber_loss(taken, targets, reduction="none", delta=1.0)
+    factor = {"squared": 1.0, "half-squared": 0.5, "squared-per-action": 1 / num_actions}
+    return factor[penalty] * torch.square(targets - taken)
+
+
 def q_learning_loss(
     q: Tensor,
     actions: Tensor,
@@ -43,15 +52,51 @@ def q_learning_loss(
     q [B, A]; actions, targets and the importance `weights` [B]. Only q gets a gradient.
     """
     taken, targets = pick(q, actions), targets.detach()
-    if penalty == "huber":
-        penalties = functional.huber_loss(taken, targets, reduction="none", delta=1.0)
-    else:
-        factor = {"squared": 1.0, "half-squared": 0.5, "squared-per-action": 1 / q.shape[-1]}
-        penalties = factor[penalty] * torch.square(targets - taken)
+    penalties = td_penalties(taken, targets, penalty, q.shape[-1])
     if weights is not None:
         penalties = penalties * weights.detach()
     loss = penalties.sum() if reduction == "sum" else penalties.mean()
     return loss, targets - taken.detach()
+
+
+def munchausen_terms(
+    q: Tensor, actions: Tensor, next_q: Tensor, temperature: float, scale: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The bonus [B] of the action taken, the next policy [B, A], and that one's entropy bonus [B].
+
+    q, next_q [B, A]; actions [B]. The policies are softmax(Q / temperature). None has a gradient.
+    """
+    log_policy, next_log_policy = ((x.detach() / temperature).log_softmax(-1) for x in (q, next_q))
+    bonus = scale * (temperature * pick(log_policy, actions)).clamp(min=-1)
+    next_policy = next_log_policy.exp()
+    return bonus, next_policy, -temperature * (next_policy * next_log_policy).sum(-1)
+
+
+def project(atoms: Tensor, masses: Tensor, support: Tensor) -> Tensor:
+    """C51's target [B, N]: each of masses [B, M] at atoms [B, M], split between its neighbours.
+
+    `support` [N] is evenly spaced. An atom beyond it counts as being at its end.
+    """
+    last = len(support) - 1
+    places = ((atoms - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    # A diverged network's places are not numbers. Its loss must show that, not an index error.
+    below = places.nan_to_num().floor().clamp(max=last - 1).long()
+    upper = masses * (places - below)
+    target = masses.new_zeros(len(masses), last + 1)
+    return target.scatter_add_(1, below, masses - upper).scatter_add_(1, below + 1, upper)
+
+
+def quantile_losses(quantiles: Tensor, fractions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The quantile Huber loss [B] and the mean |error| [B].
+
+    `quantiles` [B, N], which alone get a gradient, are of `fractions` [B, N] or [N]. Targets are
+    samples [B, M] of the return. The loss is summed over the N and averaged over the M.
+    """
+    predicted, wanted = torch.broadcast_tensors(quantiles[:, :, None], targets.detach()[:, None])
+    errors = wanted - predicted.detach()
+    asymmetry = (fractions[..., None] - (errors < 0).float()).abs()
+    huber = functional.huber_loss(predicted, wanted, reduction="none")
+    return (asymmetry * huber).mean(2).sum(1), errors.abs().mean((1, 2))
 
 
 def lambda_returns(
@@ -100,6 +145,15 @@ def actor_critic_losses(
     """
     advantages = returns.detach() - values
     return -log_probs * advantages.detach(), 0.5 * advantages.square()
+
+
+def clipped_policy_losses(
+    log_probs: Tensor, acting_log_probs: Tensor, advantages: Tensor, clip_range: float
+) -> Tensor:
+    """PPO's loss of each step. All are [T, B], and only `log_probs` get a gradient."""
+    ratios, advantages = (log_probs - acting_log_probs.detach()).exp(), advantages.detach()
+    clipped = ratios.clamp(1 - clip_range, 1 + clip_range)
+    return -torch.minimum(ratios * advantages, clipped * advantages)
 
 
 def state_values(q: Tensor, epsilon: float) -> Tensor:

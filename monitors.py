@@ -1,4 +1,4 @@
-"""What the scripts count beside their loops: an episode's values and options, and target copies."""
+"""What the scripts count beside their loops: values, options, and when updates fall due."""
 
 from typing import Any
 
@@ -6,10 +6,41 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pixelplay import crossed, warn
-from pixelplay.scripts import shared_settings
+from pixelplay import Inputs, Learner, Observation, Run, crossed, warn
+from pixelplay.scripts import models, replay, shared_settings
 
 _ALMOST_NEVER, _ALMOST_ALWAYS, _DOMINANT = 0.002, 0.98, 0.9
+_HELD_OUT_STATES = 3200
+_CALIBRATION_STATES = 2000
+
+
+class UpdateClock:
+    """Says how many updates a replay learner has earned. Before the first, it fits the input."""
+
+    def __init__(
+        self,
+        settings: shared_settings.ReplaySettings,
+        run: Run,
+        learner: Learner,
+        buffer: replay.ReplayBuffer,
+    ) -> None:
+        self._settings, self._run, self._learner, self._buffer = settings, run, learner, buffer
+        self._warm_up, self._learning = settings.learning_starts / run.ranks, False
+        if self._warm_up - buffer.transitions_added > (settings.steps - run.step) / run.ranks:
+            warn(f"the run will end before --learning-starts {settings.learning_starts}.")
+
+    def due(self) -> int:
+        """For the next step of every environment."""
+        run, buffer = self._run, self._buffer
+        if not self._learning:
+            ready = buffer.transitions_added >= self._warm_up and buffer.can_sample()
+            if not run.on_every_rank(ready):
+                return 0
+            self._learning = True
+            if self._learner.network.get_submodule("encoder").needs_calibration:
+                self._learner.calibrate(buffer.sample_inputs(_CALIBRATION_STATES))
+        played, every = run.step // run.ranks, self._settings.train_every
+        return (played + self._settings.num_envs) // every - played // every
 
 
 class TargetClock:
@@ -47,6 +78,21 @@ class EpisodeValues:
         steps, total, maximum = self._table[env].tolist()
         self._table[env] = self._start
         return {"mean_q": total / steps, "max_q": maximum}
+
+
+@torch.no_grad()
+def held_out_value(
+    network: models.BaseNetwork, buffer: replay.ReplayBuffer, device: torch.device
+) -> dict[str, float]:
+    """max Q over states that are drawn once and kept: a far smoother curve than the score."""
+    if buffer.held_out is None:
+        if not buffer.can_sample():
+            return {}
+        drawn = buffer.sample_inputs(_HELD_OUT_STATES)
+        buffer.held_out = Observation(*(part.cpu().numpy() for part in drawn))
+    parts = (buffer.held_out.take(slice(i, i + 100)) for i in range(0, _HELD_OUT_STATES, 100))
+    values = [network.values(Inputs.of(part, device)).amax(1) for part in parts]
+    return {"mean_q": float(torch.cat(values).mean())}
 
 
 class OptionUse:

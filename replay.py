@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pixelplay import (
     GameSpec,
@@ -333,6 +334,19 @@ def roll(frames: Tensor, shifts: Tensor, background: Tensor) -> Tensor:
     columns = (torch.arange(width, device=shifts.device) - shifts[:, None]) % width
     moving = frames.to(background.dtype) - background
     return moving.gather(3, columns[:, None, None].expand_as(moving)).add_(background)
+
+
+def shift(frames: Tensor, most: int, background: Tensor) -> Tensor:
+    """Each of frames [B, C, H, W], moved at random by up to `most` pixels along both axes (DrQ).
+
+    The edges' values fill in, and `background` [1, C, H, W] stays where it is. Gives floats.
+    """
+    count, _, height, width = frames.shape
+    moving = frames.to(background.dtype, copy=True).sub_(background)
+    padded = functional.pad(moving, [most] * 4, mode="replicate")
+    crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # [B, C, top, left, H, W]
+    tops, lefts = torch.randint(2 * most + 1, (2, count), device=frames.device)
+    return crops[torch.arange(count, device=frames.device), :, tops, lefts].add_(background)
 
 
 __getattr__ = released_names("PrioritizedReplay Replay Transitions")

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pixelplay import TrainingSettings, UsageError, WorkerSettings, setting
+from pixelplay import TrainingSettings, UsageError, WorkerSettings, linear, setting
 
-_ENCODERS = ("nature", "nips", "small", "kung-fu", "residual", "grid", "mlp")
+_ENCODERS = ("nature", "nips", "small", "kung-fu", "der", "residual", "btr", "grid", "mlp")
+_PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
+_WEIGHTED = (
+    "--prioritized and its --importance-weights",
+    lambda settings: settings.prioritized and settings.importance_weights,
+)
+_HOLDS = ("--exploration-hold", lambda settings: settings.exploration_hold > 1)
+_OUR_ENCODER = ("one of the suite's own encoders", lambda settings: ".py:" not in settings.network)
 
 # fmt: off
 
@@ -18,6 +25,9 @@ class EncoderSettings(TrainingSettings):
                            "to a module; grids take grid, and vectors mlp",
                            choices=_ENCODERS, fixed=True,
                            code=True, metavar="|".join([*_ENCODERS, "FILE.py:NAME"]))
+    init: str = setting("torch", "the encoder's first weights: PyTorch's; He's, which are 2.4 "
+                        "times as large and have no bias; or orthogonal ones of He's size",
+                        choices=("torch", "he", "orthogonal"), fixed=True, needs=_OUR_ENCODER)
 
 
 @dataclass(kw_only=True)
@@ -49,6 +59,52 @@ class QLearningSettings(EncoderSettings):
 
 
 @dataclass(kw_only=True)
+class ReplaySettings(QLearningSettings):
+    """The replay."""
+
+    replay_size: int = setting(1_000_000, "screens that the replay holds", at_least=1, fixed=True)
+    learning_starts: int = setting(50_000, "steps played before the first update", at_least=0)
+    train_every: int = setting(4, "steps for each update", at_least=1)
+    exploration_hold: int = setting(1, "most steps that one random action may last", at_least=1,
+                                    at_most=10_000)
+    hold_after: int = setting(0, "steps with a reward of 0 before random actions are held",
+                              at_least=0, needs=_HOLDS)
+    n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
+    double: bool = setting(False, "the online network picks the action to bootstrap from")
+    prioritized: bool = setting(False, "replay transitions more often, the larger their error")
+    priority_exponent: float = setting(0.6, "a priority is the error to this power", at_least=0,
+                                       at_most=2, needs=_PRIORITIZED)
+    importance_weights: bool = setting(True, "correct the bias of prioritised sampling",
+                                       needs=_PRIORITIZED)
+    importance_exponent: float = setting(0.4, "strength of that correction at first", at_least=0,
+                                         at_most=1, needs=_WEIGHTED)
+    importance_end: float = setting(1.0, "its strength in the end", at_least=0, at_most=1,
+                                    needs=_WEIGHTED)
+    importance_steps: int | None = setting(None, "steps until it gets there", at_least=1,
+                                           horizon=True, needs=_WEIGHTED)
+
+    num_envs: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The newest n steps are still waiting for their returns, and cannot be drawn.
+        least = 2 * self.num_envs * (self.longest_n + 2)
+        if self.replay_size < least:
+            raise UsageError(f"--replay-size must be at least {least} for --num-envs "
+                             f"{self.num_envs} and returns of {self.longest_n} steps.")
+
+    @property
+    def longest_n(self) -> int:
+        return self.n_step
+
+    def beta_at(self, step: int) -> float:
+        """The exponent of the importance weights."""
+        if not self.importance_weights:
+            return 0.0
+        return linear(self.importance_exponent, self.importance_end, step, self.importance_steps)
+
+
+@dataclass(kw_only=True)
 class RepeatSettings:
     """Learned action repeats."""
 
@@ -63,13 +119,18 @@ class RepeatSettings:
 
 
 @dataclass(kw_only=True)
-class ActorCriticSettings(WorkerSettings, EncoderSettings):
+class PolicySettings(EncoderSettings):
     """Actor-critic."""
 
     critic_coef: float = setting(1.0, "weight of the value loss, (G - V)^2 / 2", at_least=0)
     entropy_weight: float = setting(0.01, "weight of the entropy bonus", at_least=0)
     center_policy_gradient: bool = setting(False, "the policy's weights learn only from how a "
                                            "state differs from the rest of its batch")
+
+
+@dataclass(kw_only=True)
+class ActorCriticSettings(WorkerSettings, PolicySettings):
+    """Actor-critic, with workers."""
 
     lr: float = 7e-4
     lr_end_fraction: float = 0.0

@@ -21,15 +21,12 @@ from pixelplay import (
     GameSpec,
     Inputs,
     Learner,
-    Observation,
     Optimizer,
     Run,
     TensorGames,
     UsageError,
     launch,
-    linear,
     setting,
-    warn,
 )
 from pixelplay.scripts import (
     encoders,
@@ -42,15 +39,7 @@ from pixelplay.scripts import (
     shared_settings,
 )
 
-_HELD_OUT_STATES = 3200
-_CALIBRATION_STATES = 2000
 _LOGGED = ("epsilon", "loss", "mean_q", "td_error", "grad_norm")
-_PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
-_WEIGHTED = (
-    "--prioritized and its --importance-weights",
-    lambda settings: settings.prioritized and settings.importance_weights,
-)
-_HOLDS = ("--exploration-hold", lambda settings: settings.exploration_hold > 1)
 _SHIFTS_START = (
     "a --shift-starts below --steps",
     lambda settings: settings.shift_starts < settings.steps or not settings.shift,
@@ -60,50 +49,26 @@ _SHIFTS_START = (
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.RepeatSettings, shared_settings.QLearningSettings):
+class Settings(shared_settings.RepeatSettings, shared_settings.ReplaySettings):
     """Quantile DQN."""
 
     presets: ClassVar[str] = "train_dqn"
 
-    replay_size: int = setting(1_000_000, "screens that the replay holds", at_least=1, fixed=True)
-    learning_starts: int = setting(50_000, "steps played before the first update", at_least=0)
-    train_every: int = setting(4, "steps for each update", at_least=1)
-    exploration_hold: int = setting(1, "most steps that one random action may last", at_least=1,
-                                    at_most=10_000)
-    hold_after: int = setting(0, "steps with a reward of 0 before random actions are held",
-                              at_least=0, needs=_HOLDS)
-    n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
     shift: int = setting(0, "most pixels that a screen is moved sideways, at random, to learn from",
                          at_least=0, at_most=100, families=PIXEL_FAMILIES, needs=_SHIFTS_START)
     shift_starts: int = setting(0, "steps played before the first shift", at_least=0,
                                 families=PIXEL_FAMILIES,
                                 needs=("--shift", lambda settings: settings.shift > 0))
-    double: bool = setting(False, "the online network picks the action to bootstrap from")
     num_quantiles: int = setting(16, "quantiles of the return that are learned for each action",
                                  at_least=2, fixed=True)
     loss: str = setting("huber", "not used: the penalty is the quantile Huber loss",
                         needs=("scalar values", lambda settings: False))
-    prioritized: bool = setting(False, "replay transitions more often, the larger their error")
-    priority_exponent: float = setting(0.6, "priority is (|error| + 0.01) to this power",
-                                       at_least=0, at_most=2, needs=_PRIORITIZED)
-    importance_weights: bool = setting(True, "correct the bias of prioritised sampling",
-                                       needs=_PRIORITIZED)
-    importance_exponent: float = setting(0.4, "strength of that correction at first; it rises to 1",
-                                         at_least=0, at_most=1, needs=_WEIGHTED)
-    importance_steps: int | None = setting(None, "steps until that strength is 1", at_least=1,
-                                           horizon=True, needs=_WEIGHTED)
 
-    num_envs: int = 16
     rmsprop_decay: float = 0.95
     rmsprop_centered: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # The newest n steps are still waiting for their returns, and cannot be drawn.
-        least = 2 * self.num_envs * (self.n_step + 2)
-        if self.replay_size < least:
-            raise UsageError(f"--replay-size must be at least {least} for --num-envs "
-                             f"{self.num_envs} and --n-step {self.n_step}.")
         if self.resolution and 2 * self.shift >= self.resolution.width:
             raise UsageError(f"--shift must be under half of the screen's width, which is "
                              f"{self.resolution.width} pixels.")
@@ -207,35 +172,27 @@ def train(settings: Settings, run: Run) -> None:
         replay=buffer,
         columns=Columns(("mean_q", "max_q"), _LOGGED, ("mean_q",)),
         schedules=lambda: {"epsilon": epsilon()},
-        probe=lambda: _held_out_value(network, buffer, device),
+        probe=lambda: monitors.held_out_value(network, buffer, device),
     )
     with (
         run.start(learner),
         TensorGames(envs.make_for_training(settings, run.seed("games")), device) as games,
     ):
         act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
-        warm_up = settings.learning_starts / run.ranks
-        if warm_up - buffer.transitions_added > (settings.steps - run.step) / run.ranks:
-            warn(f"the run will end before --learning-starts {settings.learning_starts}.")
         buffer.begin(games.inputs)
         episode_values = monitors.EpisodeValues(len(games), device)
         target_clock = monitors.TargetClock(settings, run.step, run.episodes)
-        learning = False
+        update_clock = monitors.UpdateClock(settings, run, learner, buffer)
         while run.keeps_going():
-            if not learning and run.on_every_rank(
-                buffer.transitions_added >= warm_up and buffer.can_sample()
-            ):
-                learning = True
-                if network.encoder.needs_calibration:
-                    learner.calibrate(buffer.sample_inputs(_CALIBRATION_STATES))
+            updates = update_clock.due()
 
             # Choose an action in every environment.
             choice = act(games.inputs, epsilon())
             games.send(choice)
 
             # Learn from the replay, while the games play on other cores.
-            for _ in range(_updates_due(settings, run) if learning else 0):
-                metrics = update(run.lr, _beta(settings, run.step), _shifts(settings, run))
+            for _ in range(updates):
+                metrics = update(run.lr, settings.beta_at(run.step), _shifts(settings, run))
                 run.metrics.add(**metrics)
 
             # Record what the actions led to.
@@ -259,39 +216,12 @@ def _discounts(settings: Settings, network: models.DeepQNetwork) -> Tensor:
     return gamma ** network.repeat_lengths.cpu().repeat(network.spec.num_actions)
 
 
-def _updates_due(settings: Settings, run: Run) -> int:
-    """How many the next step of every environment earns."""
-    played, every = run.step // run.ranks, settings.train_every
-    return (played + settings.num_envs) // every - played // every
-
-
-def _beta(settings: Settings, step: int) -> float:
-    if not settings.importance_weights:
-        return 0.0
-    return linear(settings.importance_exponent, 1.0, step, settings.importance_steps)
-
-
 def _shifts(settings: Settings, run: Run) -> Tensor | None:
     """Random moves [B] of a batch's screens, so that what is learned holds a little way off."""
     if not settings.shift or run.step < settings.shift_starts:
         return None
     most = settings.shift
     return torch.randint(-most, most + 1, (settings.batch_size,), device=run.device)
-
-
-@torch.no_grad()
-def _held_out_value(
-    network: models.DeepQNetwork, buffer: replay.ReplayBuffer, device: torch.device
-) -> dict[str, float]:
-    """max Q over states that are drawn once and kept: a far smoother curve than the score."""
-    if buffer.held_out is None:
-        if not buffer.can_sample():
-            return {}
-        drawn = buffer.sample_inputs(_HELD_OUT_STATES)
-        buffer.held_out = Observation(*(part.cpu().numpy() for part in drawn))
-    parts = (buffer.held_out.take(slice(i, i + 100)) for i in range(0, _HELD_OUT_STATES, 100))
-    values = [network.values(Inputs.of(part, device)).amax(1) for part in parts]
-    return {"mean_q": float(torch.cat(values).mean())}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,6 +14,7 @@ __path__ = [str(_FOLDER)]
 
 if TYPE_CHECKING:  # which cannot follow `__path__`
     import adapters as adapters
+    import distributional as distributional
     import encoders as encoders
     import envs as envs
     import exploration as exploration

@@ -1,0 +1,140 @@
+"""Rainbow's network: noisy layers, dueling streams, and heads that learn a return's distribution.
+
+Shapes: B is the batch, A the actions, and N the atoms or quantiles (1 for the scalar head).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pixelplay import Choice, Inputs
+from pixelplay.scripts import encoders, exploration, losses, models
+
+_COSINES = 64
+
+
+class Prediction(NamedTuple):
+    outputs: Tensor  # [B, A, N] logits for c51, and returns for the other heads
+    q: Tensor  # [B, A] their means, with no gradient, and ILLEGAL for a masked action
+    fractions: Tensor  # [B, N] or [N], of which the returns are quantiles
+
+
+class RainbowNetwork(models.BaseNetwork):
+    """Called or evaluated, it gives Q [B, A] and draws nothing. Training uses `predict`."""
+
+    output_names = ("q",)
+    support: Tensor
+    midpoints: Tensor
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        encoder: encoders.Encoder,
+        *,
+        head: str,
+        count: int,
+        value_range: tuple[float, float],
+        dueling: bool,
+        noise: float,
+        layer_norm: bool,
+        init: str,
+    ) -> None:
+        """`count` is N. `noise` is the layers' first sigma times sqrt(inputs), or 0 for none."""
+        super().__init__(encoder)
+        self._head = head
+        for name, constant in {
+            "support": torch.linspace(*value_range, count),
+            "midpoints": (torch.arange(count) + 0.5) / count,
+            "frequencies": math.pi * torch.arange(_COSINES),
+        }.items():
+            self.register_buffer(name, constant, persistent=False)
+        self.embedding = nn.Linear(_COSINES, self.size) if head == "iqn" else None
+
+        def stream(rows: int) -> _Stream:
+            outputs = rows * (1 if head == "iqn" else count)
+            return _Stream(self.size, encoder.hidden_size, outputs, noise, layer_norm, init)
+
+        self.action_stream = stream(self.spec.num_actions)
+        self.value_stream = stream(1) if dueling else None
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        """With fresh noise and, for iqn, fresh fractions."""
+        features, fractions = self.encoder(*inputs), self.midpoints
+        if self.embedding is not None:
+            fractions = torch.rand(len(features), len(fractions), device=features.device)
+        outputs = self._distribution(features, fractions, noisy=True)
+        q = losses.masked(self._mean(outputs.detach()), self.spec.legal(inputs.extras))
+        return Prediction(outputs, q, fractions)
+
+    def heads(self, features: Tensor) -> Tensor:
+        return self._mean(self._distribution(features, self.midpoints, noisy=False))
+
+    def _distribution(self, features: Tensor, fractions: Tensor, noisy: bool) -> Tensor:
+        if self.embedding is not None:  # which makes the features [B, N, size]
+            cosines = torch.cos(fractions[..., None] * self.frequencies)
+            features = features[:, None] * self.embedding(cosines).relu()
+
+        def by_row(stream: _Stream) -> Tensor:
+            outputs = stream(features, noisy)
+            if self.embedding is not None:
+                return outputs.transpose(1, 2)
+            return outputs.unflatten(1, (-1, len(self.midpoints)))
+
+        outputs = by_row(self.action_stream)
+        if self.value_stream is None:
+            return outputs
+        return by_row(self.value_stream) + outputs - outputs.mean(1, keepdim=True)
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(2) @ self.support if self._head == "c51" else outputs.mean(2)
+
+    def mask(self, q: Tensor, legal: Tensor) -> Tensor:
+        return losses.masked(q, legal)
+
+    def values_from(self, q: Tensor) -> Tensor:
+        return q
+
+    def choose_from(
+        self, q: Tensor, state: Any, epsilon: exploration.Epsilon, greedy: bool
+    ) -> Choice:
+        values, best = q.max(1)
+        actions = exploration.epsilon_greedy(best, q.shape[1], epsilon, self._legal_in(q))
+        return Choice(actions, values)
+
+
+class NoisyLinear(nn.Module):
+    """Its weights are mean + sigma * f(e_out) f(e_in)^T (Fortunato et al. 2018).
+
+    The noise is put on the inputs and the outputs, which is the same and never forms that matrix.
+    """
+
+    def __init__(self, inputs: int, outputs: int, noise: float) -> None:
+        super().__init__()
+        self.mean = nn.Linear(inputs, outputs)
+        self.sigma = nn.Linear(inputs, outputs) if noise else None
+        for weights in self.sigma.parameters() if self.sigma else ():
+            nn.init.constant_(weights, noise / math.sqrt(inputs))
+
+    def forward(self, inputs: Tensor, noisy: bool) -> Tensor:
+        if self.sigma is None or not noisy:
+            return self.mean(inputs)
+        sizes = [self.mean.in_features, self.mean.out_features]
+        draws = torch.randn(sum(sizes), device=inputs.device)
+        of_inputs, of_outputs = (draws.sign() * draws.abs().sqrt()).split(sizes)
+        return self.mean(inputs) + self.sigma(inputs * of_inputs) * of_outputs
+
+
+class _Stream(nn.Module):
+    def __init__(
+        self, inputs: int, hidden: int, outputs: int, noise: float, layer_norm: bool, init: str
+    ) -> None:
+        super().__init__()
+        self.hidden = NoisyLinear(inputs, hidden, noise)
+        self.norm = nn.LayerNorm(hidden) if layer_norm else nn.Identity()
+        self.output = NoisyLinear(hidden, outputs, noise)
+        encoders.initialize_for_relu(self.hidden.mean, init)
+
+    def forward(self, features: Tensor, noisy: bool) -> Tensor:
+        return self.output(self.norm(self.hidden(features, noisy)).relu(), noisy)

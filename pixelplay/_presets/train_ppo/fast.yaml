@@ -1,0 +1,24 @@
+# Our recipe for a few CPU cores: a small network on a small, centred screen.
+steps: 1.5M
+num_envs: 16
+rollout: 32
+epochs: 2
+minibatches: 4
+clip_range: 0.2
+return_lambda: 0.9
+layer_norm: dense
+init: torch
+lr: 1e-3
+center_policy_gradient: true
+save_every: 100k
+
+pixels:
+  network: small
+  resolution: 42x42
+  center_input: true
+
+doom:
+  resolution: 30x40
+
+flappy:
+  frame_skip: 3
