@@ -33,11 +33,16 @@ _IN_NAMESPACE = "PIXELPLAY_BENCHMARK_NAMESPACE"
 Trial = Callable[[Path], Counter[str]]  # is given an empty folder, and counts what it did
 
 
+def _own_flags(script: str, replay: str) -> str:
+    own = {"train_dqn": replay, "train_rainbow": replay, "train_ppo": "--rollout 10"}
+    return own.get(script, "--workers 2")
+
+
 def _flags(script: str, game: str) -> str:
     """Everything falls due often, so that faults land in saves and evaluations too."""
-    own = "--workers 2"
-    if script == "train_dqn":
-        own = f"--replay-size 500 --learning-starts 100 --game-processes {int(game == 'Pong')}"
+    own = _own_flags(script, "--replay-size 500 --learning-starts 100")
+    if "--workers" not in own:
+        own += f" --game-processes {int(game == 'Pong')}"
     return (
         f"--env {game} --preset fast --device cpu --threads 1 --num-envs 2 {own} --log-every 20 "
         "--save-every 50 --keep-every 500 --eval-every 300 --eval-episodes 1 "
@@ -159,7 +164,7 @@ def full_then_read_only(script: str, folder: Path) -> Counter[str]:
 def small_shared_memory(script: str, folder: Path) -> Counter[str]:
     """Atari must run. Doom's engines do not fit: it must say so, and run with fewer."""
     common = "--device cpu --steps 400 --eval-episodes 1 --max-episode-frames 100"
-    common += " --replay-size 1k --learning-starts 200" if script == "train_dqn" else " --workers 2"
+    common += " " + _own_flags(script, "--replay-size 1k --learning-starts 200")
     with _disk(_SHARED_MEMORY, 64):
         for name, flags in {
             "atari": "--env Pong --network nature --num-envs 8",

@@ -44,6 +44,9 @@ _CHECKS = {
     "train_async_dqn": "--workers 1 --rollout 5 --lstm --epsilon-end 1",
     "train_a3c": "--workers 1 --repeats 3",
     "train_option_critic": "--workers 1 --option-epsilon 1",
+    "train_rainbow": "--learning-starts 200 --replay-size 1k --epsilon-start 1 --epsilon-end 1 "
+    "--priority-exponent 0 --shift 1 --munchausen --anneal-steps 200",
+    "train_ppo": "--rollout 5 --epochs 2 --minibatches 2 --lstm",
 }
 _TOLERANCE = 0.05  # of the distance that the weights moved
 _BFLOAT16_TOLERANCE = 0.3
@@ -57,7 +60,9 @@ class _HostDraws(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if function in (torch.rand, torch.randint, torch.randperm) and "device" in kwargs:
+        if function in (torch.rand, torch.randn, torch.randint, torch.randperm) and (
+            "device" in kwargs
+        ):
             device = kwargs.pop("device")
             return function(*args, **kwargs).to(device)
         return function(*args, **kwargs)
@@ -98,13 +103,14 @@ def check(script: str, device: str, scratch: Path) -> Figures:
     yield from compare("graphs", trained("graphs", ""), eager)
     yield from compare("bfloat16", trained("bfloat16", "--precision bfloat16"), eager)
 
-    if script == "train_dqn":
+    def moves(name: str, more: str = "") -> Figures:
+        yield f"{name}_ok", bool(0 < (trained(name, more)[0] - start).norm() < torch.inf)
+
+    if "--replay-size" in flags:
         with mock.patch.object(replay, "has_room", return_value=False):
-            weights, _ = trained("host", "")
-    else:
-        weights, _ = trained("threads", "--workers 2 --parallel threads --precision auto")
-    moved = bool(0 < (weights - start).norm() < torch.inf)
-    yield "host_replay_ok" if script == "train_dqn" else "threads_ok", moved
+            yield from moves("host_replay")
+    if "--workers" in flags:
+        yield from moves("threads", "--workers 2 --parallel threads --precision auto")
 
     # There and back, with each kind of optimiser, so that their state travels too.
     for optimizer in ("adam", "radam", "adagrad", "rmsprop"):
@@ -153,6 +159,10 @@ class Speeds:
         lengths = max(4096, self._steps(16_384)), max(4096, self._steps(100_000))
         for name, measure in {
             "gpu_preset": self._of_gpu_preset,
+            "rainbow": lambda: ours(
+                "train_rainbow", "--preset gpu --learning-starts 2k", *lengths, self._device
+            ),
+            "ppo": lambda: ours("train_ppo", "--preset gpu", *lengths, self._device),
             "pqn": lambda: ours("train_async_dqn", "--preset pqn", *lengths, self._device),
             "a3c": lambda: ours(
                 "train_a3c", "--network nature --num-envs 128", *lengths, self._device

@@ -1,24 +1,33 @@
 """Prints Stable-Baselines3's steps per second on Pong.
 
-Usage: peer.py dqn|a2c WARM_UP STEPS DEVICE
+Usage: peer.py dqn|a2c|ppo WARM_UP STEPS DEVICE
 It runs in a process of its own, so that none of our tuning of the process reaches it.
 """
 
 import sys
 import time
+from typing import Any
 
 import ale_py
 import gymnasium
-from stable_baselines3 import A2C, DQN
+from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 
-def build(algorithm: str, device: str) -> A2C | DQN:
-    count = 16 if algorithm == "a2c" else 1
+def build(algorithm: str, device: str) -> A2C | DQN | PPO:
+    count = {"a2c": 16, "ppo": 8, "dqn": 1}[algorithm]
     games = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=count, seed=1), 4)
     if algorithm == "a2c":
         return A2C("CnnPolicy", games, n_steps=5, ent_coef=0.01, device=device, seed=1)
+    if algorithm == "ppo":
+        usual: dict[str, Any] = {
+            "n_steps": 128,
+            "batch_size": 256,
+            "n_epochs": 4,
+            "clip_range": 0.1,
+        }
+        return PPO("CnnPolicy", games, ent_coef=0.01, device=device, seed=1, **usual)
     return DQN(
         "CnnPolicy",
         games,

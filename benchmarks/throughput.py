@@ -30,6 +30,7 @@ def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
     """For each piece of work, its contenders. A ratio is the first over the second."""
     dqn, rollouts = (640, round(2400 * scale)), (1600, round(12_000 * scale))
     workers = 4000, round(12_000 * scale)
+    whole_rollouts = 1024, 1024 * max(1, round(6 * scale))
     alike = "--network nature --num-envs 16 --rollout 5"
     return {
         "dqn": {
@@ -41,6 +42,10 @@ def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
             "peer": lambda: peer("a2c", 400, round(4800 * scale)),
             "async_dqn": lambda: ours("train_async_dqn", alike, *rollouts),
             "option_critic": lambda: ours("train_option_critic", alike, *rollouts),
+        },
+        "ppo": {
+            "ours": lambda: ours("train_ppo", "", *whole_rollouts),
+            "peer": lambda: peer("ppo", *whole_rollouts),
         },
         "workers": {
             "two": lambda: ours("train_a3c", "--preset fast --workers 2", *workers),

@@ -24,7 +24,9 @@ from pixelplay.scripts import envs, train_a3c
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[1]
 WORKER_SCRIPTS = ["train_async_dqn", "train_a3c", "train_option_critic"]
-SCRIPTS = ["train_dqn", *WORKER_SCRIPTS]
+REPLAY_SCRIPTS = ["train_dqn", "train_rainbow"]
+FIRST_SCRIPTS = ["train_dqn", *WORKER_SCRIPTS]  # of the first release
+SCRIPTS = [*FIRST_SCRIPTS, "train_rainbow", "train_ppo"]
 TINY_NETWORK = "--network small --resolution 12x12 --hidden-size 16 --threads 1 --device cpu"
 
 every_script = pytest.mark.parametrize("script", SCRIPTS)
@@ -41,10 +43,16 @@ def toy(name):
     return f"{ROOT / 'tests' / 'toy_games.py'}:{name}"
 
 
+def soon(script, replay="--replay-size 200 --learning-starts 40"):
+    """Flags that make a script learn from its first few steps, in one process."""
+    if script == "train_ppo":
+        return "--rollout 5 --epochs 1 --minibatches 1"
+    return replay if script in REPLAY_SCRIPTS else "--workers 1"
+
+
 def tiny(script, game="Noise"):
     """Flags for a run that learns from its first few steps and takes a moment."""
-    own = "--replay-size 200 --learning-starts 40" if script == "train_dqn" else "--workers 1"
-    game = shlex.quote(toy(game))
+    game, own = shlex.quote(toy(game)), soon(script)
     return f"--env {game} {TINY_NETWORK} {own} --num-envs 4 --seed 1 --eval-every 0 --log-every 100"
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import a3c_loss, random_inputs, step_of
-from stable_baselines3 import A2C, DQN
+from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from pixelplay import GameSpec
-from pixelplay.scripts import replay, rollouts, train_a3c, train_dqn
+from pixelplay.scripts import replay, rollouts, train_a3c, train_dqn, train_ppo
 
 SPEC = GameSpec((1, 84, 84), 4, 0, 6)
 
@@ -122,4 +122,45 @@ def test_a3c(lambda_):
     logged = peer.logger.name_to_value
     parts = [logged[f"train/{part}_loss"] for part in ("policy", "value", "entropy")]
     assert loss.item() == pytest.approx(np.dot(parts, [1, 0.5, 0.01]), rel=1e-4)
+    assert_same_gradients(network, peer.policy)
+
+
+def test_ppo():
+    length, count, rng = 6, 4, np.random.default_rng(0)
+    peer = PPO("CnnPolicy", DummyVecEnv([Shapes] * count), n_steps=length, batch_size=24,
+               n_epochs=1, clip_range=0.1, ent_coef=0.01, max_grad_norm=1e9, device="cpu",
+               seed=0)  # fmt: skip
+    peer.set_logger(Logger(None, []))
+    network, settings = with_weights_of(peer.policy, train_ppo), train_ppo.Settings()
+    acting = copy.deepcopy(peer.policy).requires_grad_(False)
+
+    rollout, observation = rollouts.Rollout(None), screens(rng, count)
+    starts = np.zeros(count, bool)
+    for _ in range(length):
+        with torch.no_grad():
+            choice = network.choose(observation, None)
+        following = screens(rng, count)
+        rewards, over = rng.normal(size=count).astype(np.float32), rng.random(count) < 0.3
+        rollout.add(observation, choice, step_of(rewards, over, over, following))
+        values, log_probs, _ = acting.evaluate_actions(observation.frames, choice.actions)
+        played = observation.frames.numpy(), choice.actions.numpy(), rewards, starts
+        peer.rollout_buffer.add(*played, values, log_probs)
+        observation, starts = following, over
+    last_values = acting.predict_values(observation.frames)
+    peer.rollout_buffer.compute_returns_and_advantage(last_values, starts)
+    batch = train_ppo.with_advantages(rollout, network, settings)
+    for name in ("advantages", "returns", "log_probs"):
+        theirs = getattr(peer.rollout_buffer, name).flatten()
+        assert getattr(batch, name)[0].numpy() == pytest.approx(theirs, abs=1e-4)
+
+    # The policy moves, so that some ratios are clipped, from above and from below.
+    for head in (peer.policy.action_net, network.policy_head):
+        head.bias.data += torch.tensor([0.3, -0.3, 0.05, -0.05, 0.2, -0.2])
+    peer.train()
+    loss, parts = train_ppo.ppo_loss(network, batch, settings)
+    loss.backward()
+    logged = peer.logger.name_to_value
+    assert 0.2 < parts["clip_fraction"] < 0.9
+    for name in ("loss", "clip_fraction", "approx_kl"):
+        assert parts.get(name, loss).item() == pytest.approx(logged[f"train/{name}"], rel=1e-3)
     assert_same_gradients(network, peer.policy)

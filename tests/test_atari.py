@@ -100,6 +100,7 @@ LOCKSTEP = {"noop_max": 0, "fire_reset": False, "num_envs": 3, "resolution": "42
     [
         ("Breakout", {"sticky": 0.25, "max_episode_frames": 700, "reward_scale": 0.5}),
         ("SpaceInvaders", {"frame_skip": 7, "max_episode_frames": 1400, "color": True}),
+        ("Breakout", {"protocol": "sticky", "max_episode_frames": 700, "full_action_space": True}),
         ("Asterix", {"frame_pool": "last", "max_episode_frames": 1000, "frame_stack": 1}),
     ],
 )
@@ -128,7 +129,14 @@ def test_ale_pys_threads_play_the_very_same_steps(game, settings):
 
 @pytest.mark.parametrize(
     "other",
-    [{"noop_max": 30}, {"fire_reset": True}, {"frame_pool": "mean"}, {"max_episode_frames": 99}],
+    [
+        {"noop_max": 30},
+        {"fire_reset": True},
+        {"frame_pool": "mean"},
+        {"max_episode_frames": 99},
+        {"game_mode": 1},
+        {"difficulty": 1},
+    ],
 )
 def test_a_protocol_that_those_threads_cannot_keep_is_left_to_processes(other):
     settings = TrainingSettings(env="Pong", **LOCKSTEP | other)

@@ -5,10 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT, SCRIPTS, meta, rows, same_tensors, scores, succeed, weights
+from helpers import FIRST_SCRIPTS, ROOT, meta, rows, same_tensors, scores, succeed, weights
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("script", FIRST_SCRIPTS)
 def test_it_evaluates_and_resumes(script, run, tmp_path, capsys):
     shutil.copytree(ROOT / "tests/fixtures/format-1" / script, run)
     step, episodes, network = meta(run)["step"], rows(run, "episodes"), weights(run)
@@ -20,7 +20,7 @@ def test_it_evaluates_and_resumes(script, run, tmp_path, capsys):
     assert not same_tensors(weights(run), network)
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("script", FIRST_SCRIPTS)
 def test_it_gives_the_values_that_the_first_release_did(script, run, tmp_path):
     """Also once it has been resumed, with a step too small to move a weight, and saved anew."""
     shutil.copytree(ROOT / "tests/fixtures/format-1" / script, run)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from helpers import SCRIPTS, make_games, meta, scores, succeed, toy
+from helpers import SCRIPTS, make_games, meta, scores, soon, succeed, toy
 
 from pixelplay._atari_names import atari_games
 from pixelplay._games.doom_config import bundled_scenarios
@@ -48,7 +48,7 @@ def test_observations_of_gymnasium_games():
 
 
 def train_and_test(script, name, run, tmp_path, flags=""):
-    own = "--learning-starts 32 --replay-size 200" if script == "train_dqn" else "--workers 1"
+    own = soon(script, "--learning-starts 32 --replay-size 400")
     common = (
         "--preset fast --seed 1 --num-envs 2 --threads 1 --eval-every 0 --max-episode-frames 99"
     )

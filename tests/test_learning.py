@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import SCRIPTS, TINY_NETWORK, scores, succeed, toy
+from helpers import TINY_NETWORK, scores, succeed, toy
 
 COMMON = "--seed 1 --threads 1 --device cpu --eval-every 0"
+REPLAY = "--learning-starts 50 --replay-size 500 --target-every 20 --n-step 2"
 
 
 @pytest.mark.slow
@@ -19,16 +20,23 @@ def test_cartpole(tmp_path):
     assert any(score(seed) >= 475 for seed in range(3, 8))
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_a_time_limit_is_bootstrapped(script, run, tmp_path):
-    """B is worth 10. Reading on into the next episode gives 5.3, and calling the cut death 1."""
-    own = {
-        "train_dqn": "--learning-starts 50 --replay-size 500 --target-every 20 --n-step 2",
-        "train_async_dqn": "--workers 1 --rollout 3 --target-every 20",
-        "train_a3c": "--workers 1 --rollout 3",
+@pytest.mark.parametrize(
+    ("script", "own"),
+    [
+        ("train_dqn", REPLAY),
+        ("train_async_dqn", "--workers 1 --rollout 3 --target-every 20"),
+        ("train_a3c", "--workers 1 --rollout 3"),
         # With more, one that is seldom chosen keeps a stale value, in about one seed of ten.
-        "train_option_critic": "--workers 1 --rollout 3 --num-options 1",
-    }[script]
+        ("train_option_critic", "--workers 1 --rollout 3 --num-options 1"),
+        ("train_ppo", "--rollout 3 --epochs 1 --minibatches 1"),
+        ("train_rainbow", f"{REPLAY} --head scalar"),
+        ("train_rainbow", f"{REPLAY} --head c51 --value-min -5 --value-max 20"),
+        ("train_rainbow", f"{REPLAY} --head quantile --quantiles 4"),
+        ("train_rainbow", f"{REPLAY} --head iqn --quantiles 4"),
+    ],
+)
+def test_a_time_limit_is_bootstrapped(script, own, run, tmp_path):
+    """B is worth 10. Reading on into the next episode gives 5.3, and calling the cut death 1."""
     flags = "--gamma 0.9 --frame-stack 1 --frame-skip 1 --num-envs 2 --steps 4000"
     optimizer = "--optimizer adam --lr 0.01 --lr-end-fraction 0.01"
     succeed(script, COMMON, TINY_NETWORK, own, flags, optimizer, f"--env '{toy('TimeLimit')}'",
@@ -37,9 +45,10 @@ def test_a_time_limit_is_bootstrapped(script, run, tmp_path):
     assert np.load(tmp_path / "trace.npz")["values"] == pytest.approx([9, 10], abs=0.4)
 
 
-@pytest.mark.parametrize("script", ["train_a3c", "train_async_dqn"])
+@pytest.mark.parametrize("script", ["train_a3c", "train_async_dqn", "train_ppo"])
 def test_only_the_lstm_remembers_a_cue(script, tmp_path):
-    flags = "--preset fast --workers 1 --hidden-size 32 --lstm-size 32 --lr 5e-3 --steps 16k"
+    flags = "--preset fast --hidden-size 32 --lstm-size 32 --lr 5e-3 --steps 16k "
+    flags += "--rollout 8" if script == "train_ppo" else "--workers 1"
     means = {}
     for memory in ("--lstm", "--no-lstm"):
         run = tmp_path / memory.strip("-")

@@ -33,6 +33,9 @@ VARIANTS = [
     ("train_dqn", "--dueling --center-input"),
     ("train_option_critic", "--num-options 2"),
     ("train_async_dqn", "--lstm --lstm-size 8"),
+    ("train_rainbow", ""),
+    ("train_rainbow", "--head iqn --quantiles 3 --network btr"),
+    ("train_ppo", "--lstm --lstm-size 8"),
 ]
 
 
@@ -57,7 +60,8 @@ def test_the_agent_plays_the_episode_that_test_agent_does(script, flags, run, tm
             score += reward
         assert score == episode["score"]
     assert [each.max() for each in values] == pytest.approx(trace["values"], abs=1e-6)
-    assert values[0].shape == {"train_a3c": (), "train_option_critic": (2,)}.get(script, (3,))
+    shapes = {"train_a3c": (), "train_ppo": (), "train_option_critic": (2,)}
+    assert values[0].shape == shapes.get(script, (3,))
     assert contents(run) == untouched
 
 
@@ -112,7 +116,7 @@ def test_onnx_gives_the_agents_values(script, flags, run, tmp_path):
     observation, _ = agent.make_env().reset(seed=5)
     given = observation if isinstance(observation, dict) else {"frames": observation}
     given = given | ({"memory": np.zeros((2, 8), np.float32)} if "--lstm" in flags else {})
-    wanted = "value" if script == "train_a3c" else "q"
+    wanted = "value" if script in ("train_a3c", "train_ppo") else "q"
     (found,) = session.run([wanted], {name: part[None] for name, part in given.items()})
     assert found[0] == pytest.approx(agent.values(observation), abs=1e-5)
 

@@ -118,3 +118,47 @@ def test_termination_loss_moves_only_beta_and_not_at_a_terminal():
     assert terms.tolist() == [[-0.375, 0.625, 0]]
     assert betas.grad.tolist() == [[-0.75, 1.25, 0]]
     assert (q.grad, values.grad) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("atoms", "expected"),
+    [
+        ([-0.75, 0.5], [0.15, 0.45, 0.4]),
+        ([0, 1], [0, 0.2, 0.8]),  # exactly on a value, and on the last one
+        ([-7, 7], [0.2, 0, 0.8]),
+        ([0.25, 0.25], [0, 0.75, 0.25]),  # as after a terminal
+    ],
+)
+def test_c51s_projection(atoms, expected):
+    found = losses.project(tensor([atoms]), tensor([[0.2, 0.8]]), tensor([-1.0, 0, 1]))
+    assert found[0].tolist() == approx(expected)
+
+
+def test_the_quantile_loss():
+    quantiles, targets = leaf([[0, 1]]), leaf([[0.5, 3, -1]])
+    loss, errors = losses.quantile_losses(quantiles, tensor([0.25, 0.75]), targets)
+    loss.backward()
+    first, second = 0.25 * (0.125 + 2.5) + 0.75 * 0.5, 0.25 * (0.125 + 1.5) + 0.75 * 1.5
+    assert (loss.item(), errors.item()) == approx(((first + second) / 3, 9 / 6))
+    slopes = [-0.25 * (0.5 + 1) + 0.75, 0.25 * (0.5 + 1) - 0.75]
+    assert (3 * quantiles.grad[0]).tolist() == approx(slopes)
+    assert targets.grad is None
+
+
+def test_munchausens_terms_are_clipped_and_leave_out_illegal_actions():
+    q = leaf([[0, 0.1 * math.log(3), -1e9], [0, 50, 0]])
+    bonus, policy, entropy = losses.munchausen_terms(q, tensor([0, 0]), q, 0.1, 0.9)
+    assert bonus.tolist() == approx([0.09 * math.log(0.25), -0.9])
+    assert policy.flatten().tolist() == approx([0.25, 0.75, 0, 0, 1, 0])
+    assert entropy.tolist() == approx([-0.1 * (math.log(0.25) + 3 * math.log(0.75)) / 4, 0])
+    assert not any(part.requires_grad for part in (bonus, policy, entropy))
+
+
+def test_ppos_clip_stops_only_the_gradients_that_would_go_further():
+    ratios, advantages = tensor([1.5, 1.5, 0.5, 0.5, 1.1]), leaf([2, -2, 2, -2, 2])
+    log_probs, acting = leaf((ratios.log() - 3).tolist()), leaf([-3] * 5)
+    found = losses.clipped_policy_losses(log_probs, acting, advantages, 0.2)
+    found.sum().backward()
+    assert found.tolist() == approx([-2.4, 3, -1, 1.6, -2.2])
+    assert log_probs.grad.tolist() == approx([0, 3, -1, 0, -2.2])
+    assert acting.grad is advantages.grad is None

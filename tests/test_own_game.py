@@ -11,6 +11,7 @@ import torch
 import yaml
 from gymnasium import spaces
 from helpers import (
+    REPLAY_SCRIPTS,
     ROOT,
     SCRIPTS,
     call,
@@ -22,6 +23,7 @@ from helpers import (
     meta,
     rows,
     scores,
+    soon,
     succeed,
 )
 
@@ -36,7 +38,7 @@ RANDOM = np.random.default_rng(0)
 
 
 def short(script, game, steps=200):
-    own = "--replay-size 2k --learning-starts 100" if script == "train_dqn" else "--workers 1"
+    own = soon(script, "--replay-size 2k --learning-starts 100")
     return f"{QUIET} {own} --env '{GAMES}:{game}' --num-envs 4 --steps {steps}"
 
 
@@ -139,7 +141,7 @@ def test_a_mask_over_the_parts_of_an_action_is_one_over_their_combinations():
 )
 def test_it_learns(script, game, run, tmp_path):
     smaller = "" if game == "Planes" else "--resolution 12x12"
-    steps = (4000 if script == "train_dqn" else 20_000) * (3 if game == "Goal" else 1)
+    steps = (4000 if script in REPLAY_SCRIPTS else 20_000) * (3 if game == "Goal" else 1)
     succeed(script, short(script, game, steps), smaller, "--run-dir", run)
     assert scores(tmp_path, run, "--greedy")["mean"] >= 18
 
@@ -196,7 +198,7 @@ def test_no_illegal_action_is_ever_taken_and_the_last_info_is_logged(script, run
         == column(run, "evaluations", "info_is_success")
         == [1]
     )
-    if script in ("train_a3c", "train_option_critic"):
+    if script in ("train_a3c", "train_option_critic", "train_ppo"):
         assert column(run, "progress", "entropy") == [pytest.approx(np.log(2), abs=0.1)]
     for policy in ("--epsilon 0.5", "--policy random", "--policy noop"):
         assert len(scores(tmp_path, run, policy, "--episodes 2")["episodes"]) == 2

@@ -6,6 +6,7 @@ import pytest
 import torch
 import yaml
 from helpers import (
+    REPLAY_SCRIPTS,
     ROOT,
     call,
     config,
@@ -33,9 +34,8 @@ ATARI += "--replay-size 200 --eval-every 0 --threads 1 --game-processes 0 --devi
 
 @every_script
 def test_only_an_update_sees_training_mode(script, run, tmp_path):
-    own = {"train_dqn": "--double --batch-size 20", "train_async_dqn": "--rollout 5"}.get(
-        script, ""
-    )
+    own = dict.fromkeys(REPLAY_SCRIPTS, "--double --batch-size 20")
+    own = (own | {"train_async_dqn": "--rollout 5"}).get(script, "")
     train(
         script,
         run,
@@ -44,7 +44,7 @@ def test_only_an_update_sees_training_mode(script, run, tmp_path):
     passes = [line.split() for line in (tmp_path / "modes").read_text().splitlines()]
     training = [int(size) for size, mode in passes if mode == "True"]
     assert set(training) == {24 if script == "train_option_critic" else 20}
-    assert len(training) == (10 if script == "train_dqn" else 4)
+    assert len(training) == (10 if script in REPLAY_SCRIPTS else 4)
     assert ["3", "False"] in passes  # the evaluation's
     (tmp_path / "modes").unlink()
     succeed("test_agent", run, "--episodes 1")

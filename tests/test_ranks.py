@@ -89,6 +89,8 @@ def test_every_script_keeps_its_weights_identical_and_learns(tmp_path):
         "train_dqn": "--learning-starts 100 --replay-size 2k --target-every-episodes 20",
         "train_async_dqn": "--rollout 2 --epsilon-steps 1k --target-every 100",
         "train_a3c": "--entropy-weight 0.1",
+        "train_rainbow": "--learning-starts 100 --replay-size 2k --target-every 100 --n-step 1",
+        "train_ppo": "--rollout 10 --epochs 2 --minibatches 2",
         # With one environment, the ranks' rollouts differ in length.
         "train_option_critic": "--num-envs 1 --num-options 2 --entropy-weight 0.1",
     }

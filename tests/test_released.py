@@ -13,12 +13,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    FIRST_SCRIPTS,
     ROOT,
-    SCRIPTS,
     TINY_NETWORK,
     call,
     column,
-    every_script,
     first_in_ci,
     meta,
     scores,
@@ -48,7 +47,7 @@ NAMES = {
     "sweep": "main sweep",
     "test_agent": "Settings main test",
     "train_dqn": "Settings dqn_loss main train",
-    **dict.fromkeys(SCRIPTS[1:], "Settings main train work"),
+    **dict.fromkeys(FIRST_SCRIPTS[1:], "Settings main train work"),
 }
 EVERYTHING = {
     "train_dqn": "--prioritized --double --dueling --n-step 3 --shift 1 --repeats 2 "
@@ -74,7 +73,7 @@ def test_every_public_name_is_still_there(module):
     ] == []
 
 
-@every_script
+@pytest.mark.parametrize("script", FIRST_SCRIPTS)
 def test_a_copy_trains_resumes_and_is_tested_and_todays_script_carries_it_on(script, run, tmp_path):
     mine = copied(script, tmp_path)
     flags = f"{tiny(script)} {EVERYTHING[script]} --center-input --lr-steps 1M --eval-every 200"
@@ -87,7 +86,7 @@ def test_a_copy_trains_resumes_and_is_tested_and_todays_script_carries_it_on(scr
     assert np.isfinite(column(run, "progress", "loss")).all()
 
 
-@every_script
+@pytest.mark.parametrize("script", FIRST_SCRIPTS)
 def test_a_copy_learns(script, run, tmp_path):
     own = {
         "train_dqn": "--learning-starts 100 --replay-size 2k --prioritized",
@@ -166,7 +165,7 @@ def test_the_replay_gives_the_transitions_that_it_did():
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("script", SCRIPTS[1:])
+@pytest.mark.parametrize("script", FIRST_SCRIPTS[1:])
 def test_on_the_same_draws_a_rollout_script_learns_what_it_did(script, tmp_path, monkeypatch):
     monkeypatch.setattr(released, "_drawing_from", lambda _: contextlib.nullcontext())
     own = EVERYTHING[script].replace("--batch-size 32", "")  # whose shuffles were NumPy's

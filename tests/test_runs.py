@@ -24,6 +24,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from pixelplay._run import folder
 
+Q_LEARNERS = ("train_dqn", "train_async_dqn", "train_rainbow")
+
 
 @every_script
 def test_the_run_folder(script, run, capsys):
@@ -43,6 +45,8 @@ def test_the_run_folder(script, run, capsys):
     assert column(run, "evaluations", "step") == [320, 640]
     assert [point.step for point in curve(run, "train/lr")] == column(run, "progress", "step")
     assert column(run, "progress", "step")[-1] == 640
+    assert min(column(run, "progress", "grad_norm")) > 0
+    assert bool(rows(run, "progress")[-1].get("td_error")) == (script in Q_LEARNERS)
     assert len(checkpoints(run)) == 2
     best = max(reversed(rows(run, "evaluations")), key=lambda row: float(row["mean"]))
     assert same_tensors(weights(run, "best"), weights(run, best["step"]))
