@@ -30,7 +30,7 @@ Q_LEARNERS = ("train_dqn", "train_async_dqn", "train_rainbow")
 @every_script
 def test_the_run_folder(script, run, capsys):
     train(script, run, "--steps 640 --eval-every 320 --eval-episodes 3 --keep-every 320")
-    first_lines = "\n".join(capsys.readouterr().out.splitlines()[:5])
+    first_lines = "\n".join(capsys.readouterr().out.splitlines()[:6])
     assert all(word in first_lines for word in ("preset", "protocol", "cpu", str(run)))
     assert (
         meta(run).items() >= {"format": 1, "script": script, "step": 640, "finished": True}.items()

@@ -9,6 +9,7 @@ return_lambda: 0.9
 layer_norm: dense
 init: torch
 lr: 1e-3
+lr_end_fraction: 0.05
 center_policy_gradient: true
 save_every: 100k
 
