@@ -19,6 +19,7 @@ enum {
     BLOCK_DEPTH = 256,
     BLOCK_COLUMNS = 512,
     BLOCK_SIZE = 32768,
+    CACHE_LINE = 16,  // floats
 };
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
@@ -67,6 +68,11 @@ static inline void pack(Vector *block, const float *b, int64_t columns, int64_t 
         }
 }
 
+static inline void fetch(const float *row, int64_t length)
+{
+    for (int64_t i = 0; i < length; i += CACHE_LINE) __builtin_prefetch(row + i, 0, 2);
+}
+
 // out[out_rows[i] + out_columns[j]] = start[j] + sum over k of a[a_rows[i] + a_columns[k]] * b[k][j]
 //
 // Without `start` the sums are added to `out`, whose rows may then overlap within a `group` of rows.
@@ -82,7 +88,8 @@ void product(
         Vector block[BLOCK_SIZE / LANES] __attribute__((aligned(64)));
         int64_t me = omp_get_thread_num(), team = omp_get_num_threads();
         int64_t first_row = 0, end_row = rows, first_column = 0, end_column = columns;
-        if (start && columns > rows) {  // each thread then reads only its own part of b
+        // Threads that share a row of `out` fight over its cache lines, so only few rows are split.
+        if (start && columns > rows && rows < 2 * TILE_ROWS * team) {
             first_column = columns / TILE_COLUMNS * me / team * TILE_COLUMNS;
             end_column = columns / TILE_COLUMNS * (me + 1) / team * TILE_COLUMNS;
         } else {
@@ -94,12 +101,15 @@ void product(
                 int64_t vectors = least(BLOCK_COLUMNS, end_column - j) / LANES;
                 int64_t length = least(block_depth, depth - k);
                 pack(block, b + k * columns + j, columns, length, vectors);
+                // With few rows, packing waits for memory. So the next block is fetched meanwhile.
+                int64_t fetched = k + length, fetch_end = least(depth, fetched + block_depth);
                 for (int64_t i = first_row, height; i < end_row; i += height) {
                     // Tiles end with their group, so overlapping rows always add in one order.
                     height = least(TILE_ROWS, group > 1 ? group - i % group : end_row - i);
                     for (int64_t v = 0, width; v < vectors; v += width) {
                         width = width_for(vectors - v);
                         int64_t column = j + v * LANES;
+                        if (fetched < fetch_end) fetch(b + fetched++ * columns + j, vectors * LANES);
                         const Vector *first = start && !k ? (const Vector *)(start + column) : 0;
 // Each shape is compiled on its own, so that its sums stay in registers.
 #define TILE(ROWS, WIDTH)                                                        \

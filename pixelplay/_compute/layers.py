@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from pixelplay._compute import kernels, products
 from pixelplay._compute.products import TILE_COLUMNS, Pair
 
+_SMALL_BATCH = 64  # up to which copying a dense layer's weights costs as much as using them
+
 
 class CompiledConv2d(nn.Conv2d):
     def _conv_forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -80,5 +82,9 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         multiply: Any = torch.mm if torch.is_grad_enabled() else products.multiply
-        of_inputs = gradient @ weight if ctx.needs_input_grad[0] else None
+        of_inputs, count = None, len(gradient)
+        if ctx.needs_input_grad[0] and count % TILE_COLUMNS == 0 and count <= _SMALL_BATCH:
+            of_inputs = multiply(weight.T, gradient.T).T.contiguous()  # reads the weights in place
+        elif ctx.needs_input_grad[0]:
+            of_inputs = gradient @ weight
         return of_inputs, multiply(inputs.T, gradient).T, gradient.sum(0)

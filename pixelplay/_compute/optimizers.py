@@ -14,7 +14,7 @@ from pixelplay._system.console import warn
 
 def clip_gradients(parameters: list[Tensor], limit: float, kind: str) -> Tensor:
     """Returns the norm [] of the whole gradient, as it was before. A limit of 0 is none."""
-    norm = nn.utils.get_total_norm(_flat_gradients(parameters))
+    norm = torch.stack([flat @ flat for flat in _flat_gradients(parameters)]).sum().sqrt()
     if not limit:
         return norm
     if kind == "global":
