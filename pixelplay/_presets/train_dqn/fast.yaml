@@ -27,6 +27,9 @@ pixels:
   resolution: 42x42
   center_input: true
 
+grids:
+  center_input: true
+
 atari:
   exploration_hold: 100
   hold_after: 200

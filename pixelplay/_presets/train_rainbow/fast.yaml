@@ -30,6 +30,9 @@ pixels:
   resolution: 42x42
   center_input: true
 
+grids:
+  center_input: true
+
 atari:
   gamma: 0.997
   shift: 1
