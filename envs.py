@@ -34,7 +34,7 @@ _NATURE: dict[str, object] = {
     "max_episode_frames": 108_000,
 }
 _UNAIDED = _NATURE | {"fire_reset": False, "eval_epsilon": 0.001}
-PROTOCOLS = {
+PROTOCOLS: dict[str, dict[str, object]] = {
     "nature": _NATURE,
     "sticky": _UNAIDED | {"sticky": 0.25, "noop_max": 0, "life_loss_terminal": False},
     "atari100k": _UNAIDED | {"steps": 100_000, "eval_episodes": 100},

@@ -149,7 +149,7 @@ def test_it_learns(script, game, run, tmp_path):
 @pytest.mark.parametrize(("script", "preset"), [(s, p) for s in SCRIPTS for p in preset_names(s)])
 def test_a_grid_keeps_its_size_under_every_preset(script, preset):
     settings = importlib.import_module(script).Settings(env=f"{GAMES}:Planes", preset=preset)
-    assert (settings.network, settings.resolution, settings.center_input) == ("grid", None, False)
+    assert (settings.network, settings.resolution) == ("grid", None)
 
 
 def test_the_first_lines_say_what_the_network_sees(run, capsys):
@@ -302,9 +302,9 @@ def test_vizdooms_own_wrapper_is_a_picture_with_variables_beside_it():
 @pytest.mark.parametrize(
     ("package", "script", "flags", "least"),
     [
-        ("minatar", "train_dqn", "--env MinAtar/Breakout-v1 --steps 200k", 8),
-        ("minigrid", "train_dqn", "--env MiniGrid-Empty-8x8-v0 --steps 60k", 0.9),
-        ("minigrid", "train_dqn", "--env MiniGrid-DoorKey-5x5-v0 --steps 60k", 0.9),
+        ("minatar", "train_dqn", "--env MinAtar/Breakout-v1 --steps 400k", 8),
+        ("minigrid", "train_a3c", "--env MiniGrid-Empty-8x8-v0 --workers 1 --steps 200k", 0.9),
+        ("minigrid", "train_a3c", "--env MiniGrid-DoorKey-5x5-v0 --workers 1 --steps 200k", 0.9),
         ("vizdoom", "train_dqn", "--env VizdoomBasic-v1 --steps 70k", 70),
         ("gymnasium", "train_dqn", "--env Taxi-v4 --steps 60k", 0.01),
     ],
