@@ -52,8 +52,11 @@ TRICKS = {
     ),
     # Dead units' averages take about 800 updates to become denormal.
     "denormals": Trick(_FAST, 18_000, "torch.set_flush_denormal = lambda _: None"),
+    # It matters to large tensors, such as those of PPO's minibatch of 256.
     "allocator": Trick(
-        _PUBLISHED, 500, "from pixelplay._system import devices; devices.ctypes = None"
+        f"{_PUBLISHED} --batch-size 256 --train-every 32",
+        500,
+        "from pixelplay._system import devices; devices.ctypes = None",
     ),
     "game-process": Trick(_FAST, 1200, off_flags="--game-processes 0"),
     "atari-threads": Trick(
