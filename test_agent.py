@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pixelplay import Agent, GameSettings, UsageError, commands, load, setting
+from pixelplay.scripts import envs
 
 _GAME_SETTINGS = {field.name for field in dataclasses.fields(GameSettings)}
 _OUTPUTS = ("video", "json", "trace", "export")
@@ -28,7 +29,8 @@ class Settings(GameSettings):
     network: str | None = setting(None, "likewise, its own encoder", code=True,
                                   metavar="FILE.py:NAME")
     episodes: int | None = setting(None, "how many to play", at_least=1,
-                                   shown_default="10; 1 with --watch or --video; 0 with --export")
+                                   shown_default="the protocol's, else 10; 1 with --watch or "
+                                   "--video; 0 with --export")
     seed: int = setting(0, "seeds the game and the policy", at_least=0)
     epsilon: float | None = setting(None, "chance of a random action", at_least=0, at_most=1,
                                     shown_default="the run's --eval-epsilon, else 0")
@@ -65,12 +67,14 @@ def test(asked: dict[str, Any]) -> None:
         return
     names = ("seed", "epsilon", "greedy", "watch", "video", "overlay", "saliency", "trace")
     how = {name: getattr(settings, name) for name in names}
-    report = agent.play(settings.episodes or (1 if shown else 10), **how)
+    usual = envs.PROTOCOLS.get(asked.get("protocol", ""), {}).get("eval_episodes", 10)
+    report = agent.play(settings.episodes or (1 if shown else usual), **how)
     if report and settings.json:
         report["protocol"]["policy"] = settings.policy
         path = Path(settings.json).expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(report, indent=2) + "\n")
+        without_nan = json.loads(json.dumps(report), parse_constant=lambda _: None)
+        path.write_text(json.dumps(without_nan, indent=2) + "\n")
 
 
 def _refuse_conflicts(settings: Settings, run: Path | None, asked: dict[str, Any]) -> None:
@@ -83,8 +87,8 @@ def _refuse_conflicts(settings: Settings, run: Path | None, asked: dict[str, Any
         raise UsageError("--greedy means no random actions; leave it out, or --epsilon.")
     named = (asked[name] for name in _OUTPUTS if asked.get(name) is not None)
     outputs = [commands.writable_file(name).resolve() for name in named]
-    if len(set(outputs)) < len(outputs) or (run and (run / "meta.json").resolve() in outputs):
-        raise UsageError("each output needs a file of its own, and not the run's meta.json.")
+    if len(set(outputs)) < len(outputs):
+        raise UsageError("each output needs a file of its own.")
 
 
 def _agent(settings: Settings, run: Path | None, asked: dict[str, Any]) -> Agent:

@@ -142,7 +142,7 @@ def work(settings: Settings, worker: Worker) -> None:
     episode_values = monitors.EpisodeValues(settings.num_envs, device)
     buffer = None
     keeps_target = worker.target is not None and worker.index == 0  # one does that for all
-    target_clock = monitors.TargetClock(settings, worker.step, worker.episodes)
+    target_clock = monitors.TargetClock(settings, *worker.seen)
     with TensorGames(envs.make_for_training(settings, worker.games_seed), device) as games:
         state = network.initial_state(len(games))
         while worker.keeps_going():

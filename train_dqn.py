@@ -160,7 +160,7 @@ def train(settings: Settings, run: Run) -> None:
         act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
         buffer.begin(games.inputs)
         episode_values = monitors.EpisodeValues(len(games), device)
-        target_clock = monitors.TargetClock(settings, run.step, run.episodes)
+        target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
         while run.keeps_going():
             updates = update_clock.due()

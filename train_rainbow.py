@@ -239,10 +239,12 @@ def train(settings: Settings, run: Run) -> None:
     ):
         if not (settings.noisy or settings.epsilon_start or settings.epsilon_end):
             warn("without --noisy nothing explores. Add --epsilon-start 1 --epsilon-end 0.01.")
+        if settings.n_step == 1 < settings.longest_n:
+            warn(f"n starts at {settings.n_step_start}. For 1 throughout, add --anneal-steps 0.")
         act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
         buffer.begin(games.inputs)
         episode_values = monitors.EpisodeValues(len(games), device)
-        target_clock = monitors.TargetClock(settings, run.step, run.episodes)
+        target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
         while run.keeps_going():
             updates, now = update_clock.due() * settings.gradient_steps, learner.schedules()

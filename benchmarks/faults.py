@@ -1,4 +1,4 @@
-"""A fault campaign against all four scripts: SIGKILLs at random moments, a full disk, a read-only
+"""A fault campaign against every script: signals at random moments, a full disk, a read-only
 folder and a 64 MB /dev/shm. The exit status is 1 if anything was lost, doubled or left behind.
 
 It needs Linux. The disks are small file systems in a mount namespace of the campaign's own.
@@ -28,6 +28,7 @@ _GAMES = ("Pong", "doom:basic", "flappy", "boxes", "CartPole-v1")
 _TABLES = ("episodes", "progress", "evaluations")
 _SHARED_MEMORY = Path("/dev/shm")
 _PATIENCE_SECONDS = 15  # for every process of a launch to end, once one is killed
+_SIGNALS = {signal.SIGKILL: 6, signal.SIGHUP: 2, signal.SIGTERM: 1, signal.SIGINT: 1}  # how often
 _IN_NAMESPACE = "PIXELPLAY_BENCHMARK_NAMESPACE"
 
 Trial = Callable[[Path], Counter[str]]  # is given an empty folder, and counts what it did
@@ -86,6 +87,7 @@ def _kill_once(script: str, flags: str, run: Path, rng: random.Random) -> list[s
     moment = rng.choices(["while starting", "while training"], [1, 3])[0]
     victim = rng.choices(["the main process", "a child", "the whole group"], [2, 1, 1])[0]
     delay = rng.uniform(0, 0.7)
+    number = rng.choices(list(_SIGNALS), list(_SIGNALS.values()))[0]
     with _resuming(script, flags, run) as launch:
         if moment == "while starting":
             launch.wait_until(lambda: meta(run) != before)
@@ -93,17 +95,21 @@ def _kill_once(script: str, flags: str, run: Path, rng: random.Random) -> list[s
             launch.wait_until(lambda: saved_step(run) > step)
         time.sleep(delay)
         children = [each for each in launch.processes() if "spawn_main" in str(each.cmdline())]
-        if victim == "a child" and children:
+        if victim == "a child" and children and number == signal.SIGKILL:
             children[0].kill()
             launch.ends(1, seconds=_PATIENCE_SECONDS)
             expect("was killed" in launch.errors, launch.errors)
         else:
             victim = "the main process" if victim == "a child" else victim
             kill = os.killpg if victim == "the whole group" else os.kill
-            kill(launch.process.pid, signal.SIGKILL)
-            launch.ends(-signal.SIGKILL, seconds=_PATIENCE_SECONDS)
-    half_written = any(run.rglob("*.partial"))
-    return ["kills", f"kills {moment}", f"kills of {victim}", *["kills in a save"] * half_written]
+            kill(launch.process.pid, number)
+            status = -number if number == signal.SIGKILL else 128 + number
+            launch.ends(status, seconds=_PATIENCE_SECONDS)
+    if number != signal.SIGKILL:
+        logged = [int(row["step"]) for table in _TABLES for row in rows(run, table)]
+        expect(max(logged, default=0) <= saved_step(run), f"{number.name} lost steps")
+    hit = ["kills", f"kills {moment}", f"{number.name} of {victim}"]
+    return hit + ["kills in a save"] * any(run.rglob("*.partial"))
 
 
 def kills(script: str, game: str, count: int, seed: int, folder: Path) -> Counter[str]:
@@ -194,7 +200,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=["kills", "disks"], default=["kills", "disks"])
     parser.add_argument("--scripts", nargs="+", choices=TRAINING_SCRIPTS, default=TRAINING_SCRIPTS)
     parser.add_argument("--games", nargs="+", default=_GAMES, help="those that are killed")
-    parser.add_argument("--kills", type=int, default=5, help="for each script on each game")
+    parser.add_argument("--kills", type=int, default=7, help="for each script on each game")
     parser.add_argument("--seed", type=int, default=1, help="of the moments and the victims")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()

@@ -2,13 +2,18 @@
 
 import contextlib
 import difflib
+import errno
 import os
 import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from typing import IO
 
-STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
+STOP_SIGNALS = [getattr(signal, name) for name in _STOP_NAMES if hasattr(signal, name)]
+_READER_LEFT = (errno.EPIPE, errno.EIO)  # a closed pipe, and a closed terminal
+_lost_output: list[OSError] = []
 
 
 class UsageError(Exception):
@@ -52,16 +57,50 @@ def native_stderr_hidden() -> Iterator[None]:
         os.close(saved)
 
 
+@contextlib.contextmanager
+def writing_to(stream: IO[str]) -> Iterator[None]:
+    """A console that fails is written to no more, so that the work can go on, or be saved."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        _lost_output.append(error)
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def exit_status(command: Callable[[], None]) -> int:
     """Run a command. Only an error we did not foresee keeps its traceback."""
     try:
-        with contextlib.suppress(NothingToDo):
-            command()
-    except (UsageError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        try:
+            with contextlib.suppress(NothingToDo):
+                command()
+        finally:
+            with writing_to(sys.stdout):
+                pass  # what is still in its buffer would fail at exit, with another status
+        for lost in (lost for lost in _lost_output if lost.errno not in _READER_LEFT):
+            raise RunError(f"the work is done, but what it printed was lost: {lost.strerror}.")
     except Interrupted as stop:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except Exception as error:
+        if (message := _explanation(error)) is None:
+            raise
+        with writing_to(sys.stderr):
+            print(f"error: {message}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    finally:
+        _lost_output.clear()
     return 0
+
+
+def _explanation(error: Exception) -> str | None:
+    if isinstance(error, UsageError | RunError):
+        return str(error)
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+        return "out of memory. Make the replay or the batch smaller, or raise ulimit -v."
+    full = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, *_READER_LEFT)
+    if isinstance(error, OSError) and error.errno in full:
+        return f"cannot write {error.filename or 'the output'}: {error.strerror}."
+    return None

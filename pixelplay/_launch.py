@@ -21,7 +21,7 @@ from pixelplay._run.resolving import Training, idle_flags, read_config_files, re
 from pixelplay._run.run import Run
 from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
 from pixelplay._settings.fields import declared, recorded
-from pixelplay._settings.files import as_yaml
+from pixelplay._settings.files import as_yaml, read_settings
 from pixelplay._settings.layers import merge
 from pixelplay._settings.presets import presets_of
 from pixelplay._settings.training_flags import given_flags
@@ -78,7 +78,7 @@ def launch(
         if print_config:
             print(as_yaml(settings), end="")
             return
-        with ranks.connected(), copying_console(settings.log_file):
+        with ranks.connected(), copying_console(settings.log_file, settings.run_dir):
             _agree_with_other_ranks(settings, asked)
             presets = presets_of(script, settings_class)
             start(settings, idle_flags(settings, flags, files, presets, game), game)
@@ -89,7 +89,7 @@ def launch(
             budget = "--steps" if run.step >= settings.steps else "--episodes"
             say(f"{settings.run_dir} finished at step {run.step:,}. Raise {budget} to train on.")
             return
-        _check_learning_rate(settings, run.step)
+        _check_learning_rate(settings, run)
         kernels.library()  # so that a bad setting of its switch is refused before a folder is made
         if settings.wandb:
             require_wandb()
@@ -153,11 +153,16 @@ def _most_environments(settings: TrainingSettings) -> int:
     return training + (evaluation_envs(settings) if settings.eval_every else 0)
 
 
-def _check_learning_rate(settings: TrainingSettings, step: int) -> None:
-    if step < settings.steps and learning_rate(settings, step) == 0:
+def _check_learning_rate(settings: TrainingSettings, run: Run) -> None:
+    if learning_rate(settings, settings.steps - 1) != 0:
+        return
+    raised = False
+    if run.resumed:
+        config = Path(settings.resume or "").expanduser() / folder.CONFIG
+        raised = settings.steps > read_settings(config, type(settings)).get("steps", settings.steps)
+    if run.step < settings.steps and (raised or learning_rate(settings, run.step) == 0):
         raise UsageError(
-            f"the learning rate reached zero at step {settings.lr_steps:,}, so more steps would "
-            "learn nothing. Set a later --lr-steps, or an --lr-end-fraction above zero."
+            f"the learning rate reaches zero at step {settings.lr_steps:,}, so more steps would "
+            f"learn nothing. Add --lr-steps {settings.steps}, or an --lr-end-fraction above zero."
         )
-    if learning_rate(settings, settings.steps - 1) == 0:
-        warn(f"the learning rate is zero from step {settings.lr_steps:,}; see --lr-steps.")
+    warn(f"the learning rate is zero from step {settings.lr_steps:,}; see --lr-steps.")

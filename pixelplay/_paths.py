@@ -2,10 +2,22 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from pixelplay._errors import UsageError
+
+_MARKS = ("config.yaml", "meta.json")
+_OF_A_RUN = re.compile(
+    r"(config\.yaml|meta\.json|(episodes|progress|evaluations|actions)\.csv)(\.partial)?"
+    r"|checkpoints|tensorboard|source|\.lock",
+    re.IGNORECASE,  # as macOS compares names
+)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pixelplay")
 
 
 def nearest_existing(path: Path) -> Path:
@@ -13,8 +25,17 @@ def nearest_existing(path: Path) -> Path:
     return next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
 
 
-def writable_file(name: str) -> Path:
+def refuse_a_runs_own(path: Path, run_dir: str | None = None) -> None:
+    """Of any run that exists, or of one that is about to begin in `run_dir`."""
+    real, coming = path.resolve(), run_dir and Path(run_dir).expanduser().resolve()
+    for part in (part for part in (real, *real.parents) if _OF_A_RUN.fullmatch(part.name)):
+        if part.parent == coming or all(os.path.isfile(part.parent / name) for name in _MARKS):
+            raise UsageError(f"{path} belongs to the run in {part.parent}. Choose another name.")
+
+
+def writable_file(name: str, run_dir: str | None = None) -> Path:
     path = Path(name).expanduser()
+    refuse_a_runs_own(path, run_dir)
     nearest = nearest_existing(path)
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise UsageError(f"cannot write the file {path}. Name a file in a folder you can write to.")

@@ -18,6 +18,7 @@ from helpers import (
     meta,
     rows,
     same_tensors,
+    saved_state,
     scores,
     succeed,
     tiny,
@@ -134,3 +135,19 @@ def test_a_killed_rank_resumes_and_so_does_another_number_of_ranks(run, tmp_path
     steps = column(run, "progress", "step")
     assert steps == sorted(set(steps))
     assert (steps[-1], len(rows(run, "episodes"))) == (stopped + 600, meta(run)["episodes"])
+
+
+@pytest.mark.slow
+def test_a_target_copy_that_was_due_at_a_save_is_made_on_resume(tmp_path):
+    # The first pass after each save is 8 steps of DQN, and a rollout of 8 x 5 of asynchronous Q.
+    passes = {"train_dqn": 8, "train_async_dqn": 40}
+    flags = "--target-every 400 --lr-steps 1M --resume-if-exists"
+    commands = [
+        (script, f"{tiny(script)} {flags} {own} --steps {steps} --run-dir {script}")
+        for script, own in zip(passes, ("", "--rollout 5"), strict=True)
+        for steps in (400, 400 + passes[script])
+    ]
+    with two_nodes(*commands) as nodes:
+        finish(nodes)
+    for run in (tmp_path / script for script in passes):
+        assert same_tensors(saved_state(run)["learner"]["target"], weights(run))

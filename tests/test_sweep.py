@@ -129,7 +129,7 @@ def test_runs_share_the_cores_and_gpus(runs, gpus, expected, monkeypatch, tmp_pa
 @pytest.mark.parametrize(("given", "expected"), [("1", 1), ("64", 2), ("", 2), ("0", 2)])
 def test_a_slurm_job_uses_no_more_cores_than_it_was_given(given, expected, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    monkeypatch.setattr(machine, "_cgroup_values", lambda _: [])
+    monkeypatch.setattr(machine, "_cgroup_values", lambda *_: [])
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", given)
     assert machine.allowed_cores() == expected
 

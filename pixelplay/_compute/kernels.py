@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from pixelplay._errors import UsageError
+from pixelplay._paths import cache_folder
 from pixelplay._system.machine import processor_name
 
 SWITCH = "PIXELPLAY_KERNELS"
@@ -63,7 +64,7 @@ def _flags() -> str:
 
 def _load() -> ctypes.CDLL:
     identity = _SOURCE.read_bytes() + f"{_flags()}{platform.libc_ver()}".encode()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pixelplay")
+    cache = cache_folder()
     path = cache / f"kernels-{hashlib.sha256(identity).hexdigest()[:16]}.so"
     try:
         if not path.exists():

@@ -5,10 +5,12 @@ its parent along with 11 MB of shared memory.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shlex
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ import psutil
 
 from pixelplay._errors import RunError, UsageError
 from pixelplay._games.doom_config import Scenario, import_vizdoom
+from pixelplay._paths import cache_folder
 
 _SHARED_MEMORY = Path("/dev/shm")
 _ENGINE_BYTES = 12 * 10**6
@@ -42,10 +45,32 @@ def _owner_prefix() -> str:
         return _PREFIX
 
 
+def _scratch_place() -> Path:
+    """The temporary folder, unless it is mounted `noexec`, which would stop the launcher."""
+    usual = Path(tempfile.gettempdir())
+    if not (hasattr(os, "ST_NOEXEC") and os.statvfs(usual).f_flag & os.ST_NOEXEC):
+        return usual
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return cache_folder()
+
+
+@functools.cache
+def _guards() -> list[str]:
+    """setsid: out of reach of the terminal's Ctrl-C. setpriv: killed when its parent dies."""
+    return [
+        word
+        for guard in (["setsid"], ["setpriv", "--pdeathsig", "KILL"])
+        # RHEL 8's setpriv is too old for that option.
+        if shutil.which(guard[0])
+        and not subprocess.run([*guard, "true"], capture_output=True).returncode
+        for word in guard
+    ]
+
+
 def prepare_for_engines(count: int) -> None:
     """Clear what killed runs left, and check that `count` more engines fit."""
     prefix = _owner_prefix()
-    for scratch in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+    for scratch in _scratch_place().glob(f"{prefix}*"):
         owner = scratch.name.removeprefix(prefix).partition("-")[0]
         if owner.isdigit() and not _is_running(int(owner)):
             _remove(scratch)
@@ -80,14 +105,11 @@ def _remove(scratch: Path) -> None:
 
 
 def _write_launcher(scratch: Path, binary: Path) -> Path:
-    # setsid: out of reach of the terminal's Ctrl-C. setpriv: killed when its parent dies.
-    guards = ["setsid"] if shutil.which("setsid") else []
-    guards += ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
     launcher = scratch / "vizdoom"
     launcher.write_text(
         f"#!/bin/sh\ncd {shlex.quote(str(scratch))} || exit 1\n"
         'echo "$*" > arguments\n'
-        f'exec {shlex.join([*guards, str(binary)])} "$@"\n'
+        f'exec {shlex.join([*_guards(), str(binary)])} "$@"\n'
     )
     launcher.chmod(0o700)
     return launcher
@@ -111,7 +133,9 @@ class Engine:
         # The engine shows nothing at its own timeout, and learning needs that last screen.
         game.set_episode_timeout(0)
         game.set_seed(seed)
-        self._scratch = Path(tempfile.mkdtemp(prefix=f"{_owner_prefix()}{os.getpid()}-"))
+        self._scratch = Path(
+            tempfile.mkdtemp(prefix=f"{_owner_prefix()}{os.getpid()}-", dir=_scratch_place())
+        )
         try:
             for name, file in scenario.linked:
                 (self._scratch / name).symlink_to(file)

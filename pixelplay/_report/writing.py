@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from pixelplay._errors import RunError, UsageError
-from pixelplay._paths import nearest_existing
+from pixelplay._paths import nearest_existing, refuse_a_runs_own
 from pixelplay._report import groups, records, tables
 from pixelplay._run import folder
 from pixelplay._system.console import plural, say, warn
@@ -44,6 +44,7 @@ def write_report(paths: list[Path], out: Path, title: str, resamples: int) -> No
 def _check_out(out: Path) -> None:
     if folder.holds_run(out):
         raise UsageError(f"--out {out} is a run folder. Name a folder for the report alone.")
+    refuse_a_runs_own(out)
     nearest = nearest_existing(out)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"cannot write to {out}. Choose another --out.")

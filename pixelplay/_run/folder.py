@@ -118,13 +118,14 @@ def make_default_folder(script: str, env: str) -> Path:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The kernel holds this lock, so it dies with its process."""
+    """Where the file system has `flock`, this lock dies with its process."""
     lock = filelock.FileLock(path / _LOCK, blocking=False)
     try:
         lock.acquire()
     except filelock.Timeout:
         raise UsageError(
-            f"{path} is in use by a running job. Stop that job, or choose another --run-dir."
+            f"{path} is in use by a running job. Stop that job, or choose another --run-dir. "
+            f"If no machine runs one, its lock outlived it: delete {path / _LOCK}."
         ) from None
     try:
         yield

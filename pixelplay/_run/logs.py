@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from pixelplay._run.mirror import Mirror
@@ -34,13 +34,21 @@ class _Curves:
     def __init__(self, folder: Path, started: float) -> None:
         folder.mkdir(exist_ok=True)
         for old in folder.glob("events.out.tfevents.*"):
-            old.unlink()
+            # A live TensorBoard freezes if the file that it is reading goes, so that is emptied.
+            if old.stat().st_size:
+                old.write_bytes(b"")
+            else:
+                old.unlink()
         self._started = started
         name = f"events.out.tfevents.{time.time():.6f}.pixelplay"
         self._writer = RecordWriter((folder / name).open("wb", buffering=0))
         self._writer.write(
             Event(wall_time=started, file_version="brain.Event:2").SerializeToString()
         )
+        # This makes it forget what it read before. It passes over the first that it ever sees.
+        start = Event(wall_time=started, session_log=SessionLog(status=SessionLog.START))
+        for _ in range(2):
+            self._writer.write(start.SerializeToString())
 
     def write(self, section: str, row: Row) -> tuple[int, dict[str, float]]:
         """Returns the step and the points that were drawn."""
@@ -112,7 +120,7 @@ class Logs:
             "evaluations", "episodes", "mean", "std", "min", "max", *columns.evaluations
         )
         self.actions = table("actions", "action", "repeat", "count")
-        # TensorBoard cannot be told to forget rows, so its file is made afresh from the tables.
+        # Not every reader of event files can forget rows, so they are made afresh from the tables.
         self._curves = _Curves(run_dir / "tensorboard", time.time() - seconds)
         for row in read_rows(self.progress.path):
             self._curves.write("train", row)

@@ -86,7 +86,11 @@ def idle_flags(
 def folder_to_resume(asked: Values) -> Path | None:
     """The run folder that this launch reads, if any."""
     resume, run_dir = asked.get("resume"), asked.get("run_dir")
-    if asked.get("resume_if_exists"):
+    # One that is only started from must be there, or a typing mistake would train from scratch.
+    started_from = resume and (
+        asked.get("checkpoint") or not _same_folder(Path(resume).expanduser(), asked)
+    )
+    if asked.get("resume_if_exists") and not started_from:
         if not (named := resume or run_dir):
             raise UsageError("--resume-if-exists needs a named folder: add --run-dir DIR.")
         path = Path(named).expanduser()
@@ -96,6 +100,14 @@ def folder_to_resume(asked: Values) -> Path | None:
             "--checkpoint needs --resume DIR or --init-from DIR, the run that holds it."
         )
     return None if resume is None else Path(resume).expanduser()
+
+
+def _has_branched(asked: Values) -> bool:
+    """Whether an earlier launch of this command began the new run that it asks for."""
+    if not all(map(asked.get, ("resume_if_exists", "resume", "checkpoint", "run_dir"))):
+        return False
+    is_new = not _same_folder(Path(asked["resume"]).expanduser(), asked)
+    return is_new and folder.holds_run(Path(asked["run_dir"]).expanduser())
 
 
 def resolve(
@@ -111,6 +123,8 @@ def resolve(
         asked["init_from"] = str(Path(asked["init_from"]).expanduser().resolve())
         if "checkpoint" in asked and not asked.get("resume"):
             asked["init_checkpoint"] = asked.pop("checkpoint")
+    if _has_branched(asked):
+        del asked["resume"], asked["checkpoint"]
     source = folder_to_resume(asked)
     target = asked.get("run_dir") or asked.get("resume")
     saved = _read_saved(script, settings_class, source, asked) if source else {}

@@ -81,6 +81,15 @@ class Run:
         elif self._path:
             folder.require_vacant(self._path, settings.log_file)
         self._launch_step = self.step
+        self._seen = self.step, self.episodes
+
+    @property
+    def seen(self) -> tuple[int, int]:
+        """The step and the episodes that the loop last acted on, from which its own clocks start.
+
+        Under torchrun they are one pass behind, so a checkpoint may hold what is still to be done.
+        """
+        return self._seen
 
     @property
     def already_finished(self) -> bool:
@@ -229,6 +238,7 @@ class Run:
         self._store = Store(path, self._learner, settings)
         counts = self._store.open(stack, self._origin, self._source, self.device, self.resumed)
         self.step, self.episodes, _ = self._checked = counts
+        self._seen = self._store.seen
         seed_draws(self.seed("draws"), self.device)
         if not ranks.index():
             resumed = self.step if self.resumed else None
@@ -259,6 +269,7 @@ class Run:
 
     def keeps_going(self) -> bool:
         """Do whatever the steps since the last call made due. Call it between updates."""
+        self._seen = self.step, self.episodes
         self._confer()
         settings, (before, episodes_before, _) = self.settings, self._checked
         self._checked = self._counts
@@ -296,6 +307,8 @@ class Run:
 
     def _evaluate(self) -> None:
         journal, score = self._journal, None
+        if self._budget_spent:
+            self._save()  # the last evaluation may be long, and all the training is done
         if journal and not self._stop.requested and journal.evaluated_step != self.step:
             weights = self._weights()  # first: a diverged network is not worth waiting for
             began, seed = time.monotonic(), self.seed("evaluation", self.step)
@@ -324,7 +337,9 @@ class Run:
     def _save(self) -> None:
         if self._store.saved_step != self.step:
             with self._stop.undisturbed():
-                self._store.save(self._weights(), self._counts)
+                self._store.save(
+                    self._weights(), self._counts, self._seen if self.ranks > 1 else None
+                )
 
     @property
     def _resume_flag(self) -> str:

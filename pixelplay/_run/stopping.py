@@ -44,7 +44,12 @@ class StopRequests:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous_handlers = {n: signal.signal(n, self._on_signal) for n in STOP_SIGNALS}
+            self._previous_handlers = {
+                number: signal.signal(number, self._on_signal)
+                for number in STOP_SIGNALS
+                # nohup asks a job to outlive its terminal.
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
+            }
         return self
 
     def __exit__(self, *_: object) -> None:

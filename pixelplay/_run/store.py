@@ -38,6 +38,7 @@ class Store:
         self.path, self._learner, self._settings = path, learner, settings
         self.checkpoints = Checkpoints(path, learner.replay, ranks.index())
         self.saved_step: int | None = None
+        self.seen = 0, 0  # `Run.seen`, of the checkpoint that was restored
         self._meta: dict[str, Any] = {}
 
     def open(
@@ -152,6 +153,10 @@ class Store:
         self._learner.copy_to_target()  # for a run that had none until now
         self._load_parts(state, reseeded)
         self.saved_step = weights["step"]
+        self.seen = (
+            state.get("seen_step", weights["step"]),
+            state.get("seen_episodes", state["episodes"]),
+        )
         return Counts(weights["step"], state["episodes"], state["seconds"])
 
     def _load_parts(self, state: dict[str, Any], reseeded: bool) -> None:
@@ -163,7 +168,7 @@ class Store:
             elif not reseeded:
                 part.bit_generator.state = state["learner"][name]
 
-    def save(self, weights: dict[str, Any], counts: Counts) -> None:
+    def save(self, weights: dict[str, Any], counts: Counts, seen: tuple[int, int] | None) -> None:
         parts: dict[str, Any] = {}
         for name, part in self._learner.parts.items():
             if isinstance(part, np.random.Generator):
@@ -171,6 +176,8 @@ class Store:
             elif not ranks.index():
                 parts[name] = dict(part.state_dict())
         state = {"episodes": counts.episodes, "seconds": counts.seconds, "learner": parts}
+        if seen:
+            state["seen_step"], state["seen_episodes"] = seen
         self.checkpoints.save({"step": counts.step} if ranks.index() else weights, state)
         self.saved_step = counts.step
         self.write_meta(counts, finished=False)

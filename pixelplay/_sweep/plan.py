@@ -255,7 +255,8 @@ def holding(out: Path) -> Iterator[None]:
         lock.acquire()
     except filelock.Timeout:
         raise UsageError(
-            f"another sweep is using {out}. Stop it, or choose another --out."
+            f"another sweep is using {out}. Stop it, or choose another --out. If no machine runs "
+            f"one, its lock outlived it: delete {out / 'logs' / '.lock'}."
         ) from None
     except OSError as error:
         raise UsageError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None

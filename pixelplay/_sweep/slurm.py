@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from pixelplay._system.console import plural, say
 
 _POLL_SECONDS = 1, 30  # at first and at most, to spare the cluster's controller
 _WARNING_SECONDS = 120  # before the time limit, to save in
+_USUAL_ARRAY_SIZE = 1001
 _TASK = Path(__file__).with_name("slurm_task.py")
 
 
@@ -36,8 +38,8 @@ class Request(NamedTuple):
 def require_slurm() -> None:
     if importlib.util.find_spec("submitit") is None:
         raise UsageError('--slurm needs submitit. In the checkout, run: pip install ".[slurm]"')
-    if not all(map(shutil.which, ("sbatch", "squeue"))):
-        raise UsageError("--slurm needs Slurm's sbatch and squeue. Run it on a login node.")
+    if not all(map(shutil.which, ("sbatch", "squeue", "scontrol"))):
+        raise UsageError("--slurm needs sbatch, squeue and scontrol. Run it on a login node.")
 
 
 def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
@@ -48,11 +50,13 @@ def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
         if queue is None:
             raise RunError("squeue does not answer, so runs that are queued could start twice.")
         needed = [j for j in jobs if not j.is_finished() and ids.get(j.name) not in queue]
-        if needed:
-            submitted = _submit(needed, out, request)
-            ids |= {job.name: id_ for job, id_ in zip(needed, submitted, strict=True)}
+        size, before = _largest_array(), None
+        for array in (needed[first : first + size] for first in range(0, len(needed), size)):
+            submitted = _submit(array, out, request, after=before if request.at_once else None)
+            ids |= {job.name: id_ for job, id_ in zip(array, submitted, strict=True)}
             folder.write_json(record, ids)
-            say(f"Submitted {plural(len(needed), 'run')} as job {submitted[0].split('_')[0]}.")
+            before = submitted[0].split("_")[0]
+            say(f"Submitted {plural(len(array), 'run')} as job {before}.")
     say("The jobs do not need this command to stay. Repeat it to follow them; scancel stops them.")
     if wait:
         _follow(jobs, ids).conclude(out)
@@ -67,7 +71,14 @@ def sbatch_options(texts: list[str]) -> dict[str, str | bool]:
     return options
 
 
-def _submit(jobs: list[Job], out: Path, request: Request) -> list[str]:
+def _largest_array() -> int:
+    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    size = re.search(r"^MaxArraySize\s*=\s*(\d+)", config, re.MULTILINE)
+    return max(1, int(size[1])) if size else _USUAL_ARRAY_SIZE
+
+
+def _submit(jobs: list[Job], out: Path, request: Request, after: str | None) -> list[str]:
+    """One array. It waits for the array `after`, since --jobs limits each on its own."""
     import submitit  # an extra
 
     place = out / "slurm"
@@ -84,25 +95,33 @@ def _submit(jobs: list[Job], out: Path, request: Request) -> list[str]:
     )
     # With our task in the place of its Python, submitit's pickles are written but never read.
     task = shlex.join([sys.executable, "-P", str(_TASK), str(plan)])
-    executor = submitit.SlurmExecutor(place, python=task)
+    output = str(place).replace("%", "%%") + ("/%A_%a.out" if len(jobs) > 1 else "/%j.out")
     optional = {
         "partition": request.partition,
         "gpus_per_node": request.gpus,
         "mem": request.memory_gb and f"{request.memory_gb}G",
+        "dependency": after and f"afterany:{after}",
     }
-    executor.update_parameters(
-        job_name="pixelplay",
-        time=request.minutes,
-        cpus_per_task=request.cores,
-        array_parallelism=request.at_once or len(jobs),
-        signal_delay_s=min(_WARNING_SECONDS, 15 * request.minutes),
-        additional_parameters=request.options,
-        **{name: value for name, value in optional.items() if value},
-    )
-    try:
-        return [job.job_id for job in executor.map_array(int, range(len(jobs)))]
-    except submitit.core.utils.FailedJobError as error:
-        raise UsageError(f"Slurm refused the jobs: {str(error).strip()}") from None
+    # submitit reads a % in its own folder's name as a pattern, and nothing of its is needed later.
+    with tempfile.TemporaryDirectory() as scratch:
+        executor = submitit.SlurmExecutor(scratch, python=task)
+        executor.update_parameters(
+            job_name="pixelplay",
+            time=request.minutes,
+            cpus_per_task=request.cores,
+            array_parallelism=request.at_once or len(jobs),
+            signal_delay_s=min(_WARNING_SECONDS, 15 * request.minutes),
+            stderr_to_stdout=True,
+            additional_parameters={"output": output} | request.options,
+            # A job may get more cores than it asked for, and srun would start a task on each.
+            setup=['export SRUN_CPUS_PER_TASK="$SLURM_CPUS_ON_NODE"'],
+            srun_args=["--ntasks=1", "--output", output],
+            **{name: value for name, value in optional.items() if value},
+        )
+        try:
+            return [job.job_id for job in executor.map_array(int, range(len(jobs)))]
+        except submitit.core.utils.FailedJobError as error:
+            raise UsageError(f"Slurm refused the jobs: {str(error).strip()}") from None
 
 
 def _queue() -> dict[str, str] | None:

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from pixelplay._errors import RunError
+from pixelplay._errors import RunError, writing_to
 from pixelplay._sweep.plan import Job
 from pixelplay._system.console import say
 
@@ -57,10 +57,13 @@ class Status:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._live.stop()
+        with writing_to(sys.stdout):
+            self._live.stop()
         if not self._console.is_terminal:
             self._console.width = 10_000  # so that a log has no cut names
-        self._console.print(self._table(list(self.states)))
+        with self._console.capture() as table:
+            self._console.print(self._table(list(self.states)))
+        say(table.get().rstrip("\n"))
 
     def set(self, job: Job, state: str) -> None:
         if state != self.states[job.name] and not self._console.is_terminal:
@@ -73,7 +76,8 @@ class Status:
             order = list(_COLOURS)
             names = sorted(self.states, key=lambda name: order.index(self.states[name]))
             room = max(1, self._console.height - 4)
-            self._live.update(self._table(names[:room], live=True), refresh=True)
+            with writing_to(self._console.file):
+                self._live.update(self._table(names[:room], live=True), refresh=True)
 
     def _table(self, names: list[str], live: bool = False) -> Table:
         counts = Counter(self.states.values())

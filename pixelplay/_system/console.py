@@ -8,7 +8,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from pixelplay._errors import RunError
+from pixelplay._errors import RunError, writing_to
 from pixelplay._paths import writable_file
 from pixelplay._system import ranks
 
@@ -26,8 +26,8 @@ def warn(message: str) -> None:
 
 
 def _write(message: str, stream: TextIO) -> None:
-    tqdm.write(message, stream)
-    stream.flush()
+    with writing_to(stream):
+        tqdm.write(message, stream)
     copy_to_log(message)
 
 
@@ -40,12 +40,12 @@ def copy_to_log(message: str) -> None:
 
 
 @contextlib.contextmanager
-def copying_console(name: str | None) -> Iterator[None]:
+def copying_console(name: str | None, run_dir: str | None) -> Iterator[None]:
     """Append every message to this file too. It is made with the first one."""
     if name is None:
         yield
         return
-    _copies.append(writable_file(name))
+    _copies.append(writable_file(name, run_dir))
     try:
         yield
     except RunError as error:

@@ -33,11 +33,9 @@ def _cgroup_values(file_name: str, controller: str = "") -> Iterator[list[str]]:
 
 def allowed_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [
-        math.ceil(int(quota) / int(period))
-        for quota, period in _cgroup_values("cpu.max")
-        if quota.isdigit()
-    ]
+    version_1 = (_cgroup_values(f"cpu.cfs_{name}_us", "cpu") for name in ("quota", "period"))
+    limits = [*_cgroup_values("cpu.max"), *(a + b for a, b in zip(*version_1, strict=False))]
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in limits if quota.isdigit()]
     # Not every cluster holds a job to the cores that it was given.
     given = os.environ.get("SLURM_CPUS_ON_NODE", "")
     if given.isdecimal() and int(given):
@@ -55,6 +53,14 @@ def memory_limit() -> int:
     return min([psutil.virtual_memory().total, *(int(n) for (n,) in limits if n.isdigit())])
 
 
+def _address_space_left() -> float:
+    """Under `ulimit -v`, which counts what is only reserved too."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    limit, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
+    return math.inf if limit < 0 else limit - psutil.Process().memory_info().vms
+
+
 def require_memory(needed_bytes: int, cause: str) -> None:
     """Refuse now what would otherwise be killed hours later, as its pages fill."""
     needed, limit = (needed_bytes + _PROGRAM_BYTES) * ranks.local_count(), memory_limit()
@@ -62,6 +68,11 @@ def require_memory(needed_bytes: int, cause: str) -> None:
         raise UsageError(
             f"{cause} needs {needed / 1e9:,.1f} GB of memory, and the limit of this machine or "
             f"container is {limit / 1e9:,.1f} GB. Make it smaller."
+        )
+    if needed_bytes > (left := _address_space_left()):
+        raise UsageError(
+            f"{cause} needs {needed_bytes / 1e9:,.1f} GB of memory, and ulimit -v leaves "
+            f"{left / 1e9:,.1f} GB. Make it smaller, or raise that limit."
         )
 
 

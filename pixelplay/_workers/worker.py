@@ -65,6 +65,11 @@ class Worker(ABC):
     def episodes(self) -> int:
         """Of the whole run, over all workers."""
 
+    @property
+    def seen(self) -> tuple[int, int]:
+        """As `Run.seen`."""
+        return self.step, self.episodes
+
     @abstractmethod
     def keeps_going(self) -> bool:
         """Wait out any checkpoint or evaluation, then copy the shared weights."""
@@ -133,6 +138,10 @@ class SoleWorker(Worker):
     @property
     def episodes(self) -> int:
         return self._run.episodes
+
+    @property
+    def seen(self) -> tuple[int, int]:
+        return self._run.seen
 
     def keeps_going(self) -> bool:
         self._rollout_steps = 0
