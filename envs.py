@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import ale_py
 import cv2
@@ -34,7 +34,7 @@ _NATURE: dict[str, object] = {
     "max_episode_frames": 108_000,
 }
 _UNAIDED = _NATURE | {"fire_reset": False, "eval_epsilon": 0.001}
-PROTOCOLS: dict[str, dict[str, object]] = {
+PROTOCOLS: dict[str, dict[str, Any]] = {
     "nature": _NATURE,
     "sticky": _UNAIDED | {"sticky": 0.25, "noop_max": 0, "life_loss_terminal": False},
     "atari100k": _UNAIDED | {"steps": 100_000, "eval_episodes": 100},
@@ -419,7 +419,7 @@ def _shrink(screen: np.ndarray, settings: GameSettings) -> np.ndarray:
         return screen
     if settings.crop:
         screen = _crop(screen, settings.crop)
-    are_planes = settings.observation == "planes"
+    are_planes = settings.observation.startswith("planes")
     if screen.shape[2:] == (3,) and not (settings.color or are_planes):
         screen = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
     planes, size = np.atleast_3d(screen).transpose(2, 0, 1), settings.resolution

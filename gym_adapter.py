@@ -1,9 +1,11 @@
 """Any Gymnasium game with discrete actions: what it is, and a copy that is checked as it plays."""
 
 import dataclasses
+import functools
 import inspect
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -21,11 +23,14 @@ from pixelplay import (
     RunError,
     UsageError,
     engines,
+    warn,
 )
 from pixelplay.scripts import gym_spaces
 
 _NO_LIMIT = 108_000
 _DOOM_SKIP = 4
+_NUMBER = (numbers.Real, np.bool_)
+_warn_once = functools.cache(warn)
 
 
 def describe(name: str, other_games: Iterable[str]) -> GameInfo:
@@ -34,11 +39,12 @@ def describe(name: str, other_games: Iterable[str]) -> GameInfo:
         actions = gym_spaces.Actions(getattr(env, "action_space", None))
         first, info = _reset(env, seed=0)
         defaults, facts = _own_protocol(env)
-        defaults["action_mask"] = "action_mask" in info
+        mask = gym_spaces.mask_in(first, info)
+        defaults["action_mask"] = mask is not None
         readings: dict[str, GameInfo | str] = {"legacy": _as_first_released(name, env)}
         try:
-            actions.legal(info.get("action_mask"))
-            for reading in ("picture", "planes", "vector"):
+            actions.legal(mask)
+            for reading in gym_spaces.READINGS:
                 try:
                     game = _read_as(reading, name, env, first)
                     readings[reading] = dataclasses.replace(
@@ -49,7 +55,7 @@ def describe(name: str, other_games: Iterable[str]) -> GameInfo:
             readings["auto"] = readings[gym_spaces.guess_reading(env, first)]
         except gym_spaces.BadValueError as problem:
             readings |= dict.fromkeys(
-                ("auto", "picture", "planes", "vector"), f"{name} began with {problem}."
+                ("auto", *gym_spaces.READINGS), f"{name} began with {problem}."
             )
     usual = readings["auto"] if isinstance(readings["auto"], GameInfo) else readings["legacy"]
     assert isinstance(usual, GameInfo)
@@ -57,7 +63,7 @@ def describe(name: str, other_games: Iterable[str]) -> GameInfo:
 
 
 def _read_as(reading: str, name: str, env: gymnasium.Env, first: Any) -> GameInfo:
-    reader = gym_spaces.Reader(env, reading)
+    reader = gym_spaces.Reader(env, reading, gym_spaces.Reader(env, reading).is_faint(first))
     defaults: dict[str, Any] = {"observation": reading, "input_scale": reader.input_scale(first)}
     if reader.image is None:
         family, defaults = "vectors", defaults | {"frame_stack": 1, "network": "mlp"}
@@ -138,7 +144,7 @@ class Gymnasium(Environment):
         self._reader: Any = (
             gym_spaces.LegacyReader(env)
             if is_legacy
-            else gym_spaces.Reader(env, settings.observation)
+            else gym_spaces.Reader(env, settings.observation, faint=bool(settings.input_scale))
         )
         if is_legacy:
             limits = [each for each in limits if each is env and engines.own_time_limit(env)]
@@ -191,11 +197,16 @@ class Gymnasium(Environment):
         try:
             self._screen = self._reader.screen(observation)
             self.variables = self._reader.beside(observation)
+            mask = gym_spaces.mask_in(observation, info)
             if self._settings.action_mask:
-                self.legal = self._actions.legal((info or {}).get("action_mask"))
+                if mask is None and not over:
+                    _warn_once("the game gave a state no action_mask, so all actions are legal.")
+                self.legal = self._actions.legal(mask)
                 if not (self.legal.any() or over):
                     raise gym_spaces.BadValueError("an action_mask with no legal action")
                 self.legal |= not self.legal.any()  # a time limit is still bootstrapped
+            elif mask is not None:
+                _warn_once("the game gives an action_mask, which only --action-mask obeys.")
         except gym_spaces.BadValueError as problem:
             raise self._fault(str(problem)) from None
 
@@ -207,9 +218,9 @@ class Gymnasium(Environment):
 
     def last_numbers(self) -> dict[str, float]:
         return {
-            name: float(value)
+            re.sub(r"\W+", "_", str(name)): float(value)
             for name, value in (self._info if isinstance(self._info, dict) else {}).items()
-            if isinstance(value, numbers.Real | np.bool_) and str(name).isidentifier()
+            if isinstance(value[()] if isinstance(value, np.ndarray) else value, _NUMBER)
         }
 
     def screen(self) -> np.ndarray:
@@ -227,7 +238,7 @@ class Gymnasium(Environment):
                 "this game has no pictures to show: it must observe images or render with "
                 "render_mode='rgb_array'."
             )
-        elif self._settings.observation == "planes":
+        elif self._settings.observation.startswith("planes"):
             brightest = self._screen.max(2).astype(np.float32)
             picture = brightest / (np.abs(brightest).max() or 1)
         else:

@@ -15,6 +15,9 @@ _LARGEST_GRID = 32  # on either side
 _LARGEST_CODE = 31  # a byte above this is a brightness, not a symbol
 _MOST_NUMBERS_BESIDE = 1024  # in one part; a larger one is a second image, or a sound
 _MOST_COMBINATIONS = 1024
+_LEAST_SIDE = 8  # of an array that looks like an image, and not like a table or a sound
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+READINGS = ("picture", "planes", "planes-first", "planes-last", "vector")
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -41,8 +44,10 @@ class _Part(NamedTuple):
         is_scalar = value.size == math.prod(shape) == 1
         if (value.shape != shape and not is_scalar) or value.dtype.kind not in "biuf":
             raise BadValueError(f"{self.name} as {value.dtype} {value.shape}, not numbers {shape}")
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise BadValueError(f"{value[~np.isfinite(value)][0]} in {self.name}")
+        if value.dtype.kind == "f":
+            fits = np.abs(value) <= _LARGEST_FLOAT if value.itemsize > 4 else np.isfinite(value)
+            if not fits.all():
+                raise BadValueError(f"{value[~fits][0]} in {self.name}")
         return value.reshape(shape)
 
     def flat(self, observation: Any) -> np.ndarray:
@@ -63,19 +68,31 @@ def _parts(space: gymnasium.Space, path: tuple[Any, ...] = ()) -> Iterator[_Part
         yield from _parts(inner, (*path, key))
 
 
+def stack_size(env: gymnasium.Env) -> int:
+    """Of Gymnasium's own frame stack, or 0."""
+    kind = gymnasium.wrappers.FrameStackObservation
+    return next((each.stack_size for each in engines.layers(env) if isinstance(each, kind)), 0)
+
+
 def is_stacked(env: gymnasium.Env) -> bool:
-    return any(isinstance(e, gymnasium.wrappers.FrameStackObservation) for e in engines.layers(env))
+    return stack_size(env) > 0
 
 
 def _largest_array(env: gymnasium.Env) -> _Part | None:
-    """The part that could be an image: the largest with two dimensions beside any stack's."""
+    """Of the parts with two dimensions beside any stack's, the largest that is like an image."""
     arrays = [
         part
         for part in _parts(env.observation_space)
         if isinstance(part.space, spaces.Box | spaces.MultiBinary)
         and len(part.space.shape) >= 2 + is_stacked(env)
     ]
-    return max(arrays, key=lambda part: math.prod(part.space.shape), default=None)
+
+    def rank(part: _Part) -> tuple[bool, int]:
+        shape = part.space.shape[is_stacked(env) :]
+        least_side = _LARGEST_GRID + 1 if part.space.dtype.kind == "f" else _LEAST_SIDE
+        return len(shape) > 2 or min(shape) >= least_side, math.prod(shape)
+
+    return max(arrays, key=rank, default=None)
 
 
 def guess_reading(env: gymnasium.Env, first: Any) -> str:
@@ -93,7 +110,8 @@ def guess_reading(env: gymnasium.Env, first: Any) -> str:
     ):
         return "planes"
     if len(shape) == 2 or (len(shape) == 3 and 1 in (shape[0], shape[2])):
-        return "planes" if small and value.max() <= _LARGEST_CODE else "picture"
+        has_codes = value.max() <= _LARGEST_CODE and (small or value.any())
+        return "planes" if has_codes else "picture"
     has_tones = ((value > _LARGEST_CODE) & (value < 255)).any()
     return "picture" if shape[2:] == (3,) and has_tones else "planes"
 
@@ -101,8 +119,10 @@ def guess_reading(env: gymnasium.Env, first: Any) -> str:
 class Reader:
     """From an observation to a screen, and the numbers that go beside it."""
 
-    def __init__(self, env: gymnasium.Env, reading: str) -> None:
-        self._reading, self._stacked = reading, is_stacked(env)
+    def __init__(self, env: gymnasium.Env, reading: str, faint: bool = False) -> None:
+        """`faint` planes hold small values under bounds of 0 to 255, which bytes would lose."""
+        self._reading, _, self._channels_at = reading.partition("-")
+        self._stack_size, self._faint = stack_size(env), faint and self._reading == "planes"
         self.image = None if reading == "vector" else _largest_array(env)
         if reading != "vector" and self.image is None:
             raise UsageError(f"--observation {reading} needs an array of two or more dimensions.")
@@ -129,6 +149,7 @@ class Reader:
         # Only bounds of these two sizes are surely a brightness's, and not just loose.
         is_brightness = (self._low, self._high) in ((0, 1), (-1, 1), (0, 255))
         self.keeps_floats = not self._fits_bytes and (self.is_grid or not is_brightness)
+        self.keeps_floats |= self._faint and self._high == 255 and not self.is_grid
         if self._reading == "picture" and (self.keeps_floats or self.shape[2] not in (1, 3, 4)):
             raise UsageError(
                 "--observation picture needs 1, 3 or 4 channels, from 0 to 1 or to 255, and this "
@@ -137,8 +158,10 @@ class Reader:
 
     def _channels_last(self, array: np.ndarray) -> np.ndarray:
         """[H, W, C]. Any leading dimensions, such as a stack's, become channels too."""
-        own = array.shape[self._stacked :][-3:]
+        own = array.shape[array.shape[0] == self._stack_size :][-3:]  # a wrapper may have moved it
         is_last = len(own) == 3 and (own[0] == own[1] or (own[1] != own[2] and own[2] <= own[0]))
+        if self._channels_at:
+            is_last = self._channels_at == "last" and array.ndim > 2
         planes = np.moveaxis(array, -1, -3) if is_last else array
         return planes.reshape(-1, *planes.shape[-2:]).transpose(1, 2, 0)
 
@@ -154,7 +177,11 @@ class Reader:
                 raise BadValueError(f"{self.image.name} with values outside {self.image.space}")
         elif value.dtype != np.uint8 or self._high < 255:
             scale = 255 / (self._high - self._low or 1)
-            value = ((value.astype(np.float32) - self._low) * scale).clip(0, 255).round()
+            tones = (value.astype(np.float32) - self._low) * scale
+            if tones.min() < -255 or tones.max() > 2 * 255:  # noise may pass the bounds a little
+                found = f"values from {value.min():g} to {value.max():g}"
+                raise BadValueError(f"{self.image.name} with {found}, outside {self.image.space}")
+            value = tones.clip(0, 255).round()
         return np.array(
             value[..., :3] if self._reading == "picture" else value, np.uint8, order="C"
         )
@@ -165,6 +192,9 @@ class Reader:
             return np.zeros(0)
         numbers = np.concatenate([part.flat(observation) for part in self.numbers])
         return np.sign(numbers) * np.log2(1 + np.abs(numbers))
+
+    def is_faint(self, first: Any) -> bool:
+        return self.image is not None and 0 < self.image.value(first).max() <= _LARGEST_CODE
 
     def input_scale(self, first: Any) -> float | None:
         """For what is not a brightness in bytes: 1, unless the first values are too large."""
@@ -241,10 +271,21 @@ class Actions:
         """[count], from a mask over the actions, or over the values of each of their parts."""
         if mask is None:
             return np.ones(self.count, bool)
-        by_part = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
-        flat = np.concatenate([np.ravel(m) for m in mask]) != 0 if by_part else np.ravel(mask) != 0
+        by_part = isinstance(mask, tuple | list) and any(np.ndim(part) for part in mask)
+        values = np.concatenate([np.ravel(part) for part in mask]) if by_part else np.ravel(mask)
+        if isinstance(self._space, spaces.MultiBinary) and len(values) == len(self._sizes):
+            return ((values == 2) | (values == self._table)).all(1)  # Gymnasium's: 2 is either
+        flat = values == 1
+        if values.dtype != bool and not (flat | (values == 0)).all():
+            raise BadValueError(f"an action_mask of other values than 0 and 1, {values!s:.60}")
         if len(flat) == sum(self._sizes):  # which wins if the two counts are equal
             return flat[self._table + np.cumsum([0, *self._sizes[:-1]])].all(1)
         if len(flat) != self.count:
             raise BadValueError(f"an action_mask of {len(flat)} entries for {self.count} actions")
         return flat
+
+
+def mask_in(observation: Any, info: Any) -> Any:
+    """Gymnasium's games keep it in `info`, and PettingZoo's and RLlib's in the observation."""
+    places = (place for place in (info, observation) if isinstance(place, dict))
+    return next((place["action_mask"] for place in places if "action_mask" in place), None)

@@ -1,6 +1,7 @@
 """Gymnasium games as people write them: all is seen or named, and a fault is the game's."""
 
 import importlib.util
+import re
 import shutil
 
 import av
@@ -10,6 +11,7 @@ import pytest
 import torch
 import yaml
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from helpers import (
     REPLAY_SCRIPTS,
     ROOT,
@@ -28,6 +30,7 @@ from helpers import (
 )
 
 import pixelplay
+from pixelplay._run.metrics import info_means
 from pixelplay._run.tensor_files import read_tensors
 from pixelplay._settings.presets import preset_names
 from pixelplay.scripts import gym_spaces, replay, train_dqn
@@ -321,3 +324,78 @@ def test_real_packages_learn_as_they_are(package, script, flags, least, seed, ru
             float(row["score"]) in (-int(row["steps"]), 21 - int(row["steps"]))
             for row in rows(run, "episodes")
         )
+
+
+def read(env, reading="auto"):
+    """The reader that a run would get, and the first observation."""
+    first = env.reset()[0]
+    reading = gym_spaces.guess_reading(env, first) if reading == "auto" else reading
+    return gym_spaces.Reader(env, reading, gym_spaces.Reader(env, reading).is_faint(first)), first
+
+
+@pytest.mark.parametrize("side", [10, 48])
+def test_a_stack_that_a_wrapper_moved_to_the_last_axis(side):
+    space = spaces.Box(0, 255, (side, side, 4), np.uint8)
+    stacked = stack(box((side, side)), 4)
+    reader, first = read(TransformObservation(stacked, lambda x: x.transpose(1, 2, 0), space))
+    assert np.array_equal(reader.screen(first), first)
+
+
+@pytest.mark.parametrize(
+    ("shape", "reading", "expected"),
+    [((6, 7, 12), "planes-last", (6, 7, 12)), ((10, 6, 7), "planes-first", (6, 7, 10))],
+)
+def test_the_axis_of_the_planes_can_be_named(shape, reading, expected):
+    assert read(box(shape, 0, 1), reading)[0].shape == expected
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((64, 64, 2), "uint8"), ((64, 64), "float32")])
+def test_faint_planes_survive_the_resizing(shape, dtype, tmp_path):
+    (tmp_path / "faint.py").write_text(
+        "import gymnasium, numpy as np\n"
+        "class Faint(gymnasium.Env):\n"
+        "    action_space = gymnasium.spaces.Discrete(2)\n"
+        f"    observation_space = gymnasium.spaces.Box(0, 255, {shape}, np.{dtype})\n"
+        "    def reset(self, seed=None, options=None):\n"
+        f"        cells = np.zeros({shape}, np.{dtype})\n"
+        "        cells[30, 30] = 1\n"
+        "        return cells, {}\n"
+    )
+    with make_games("faint.py:Faint", resolution=pixelplay.Resolution(42, 42)) as games:
+        assert games.spec.input_scale == 1
+        assert games.observation.stack[0, -1].sum() == pytest.approx((42 / 64) ** 2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [(spaces.Box(0, 1, (48, 48, 3)), 200.0), (spaces.Box(-np.inf, np.inf, (3,), float), 1e40)],
+)
+def test_values_that_would_be_spoilt_are_the_games_fault(space, value):
+    reader, first = read(showing(space, np.zeros(space.shape)))
+    with pytest.raises(gym_spaces.BadValueError, match=re.escape(f"{value:g}")):
+        reader.screen(first + value)
+
+
+@pytest.mark.parametrize("other", [((5040, 2), np.int16), ((30, 70), np.float32)])
+def test_a_picture_goes_to_the_encoder_before_a_larger_sound_or_table(other):
+    parts = {"picture": box((24, 24, 3)), "other": box(other[0], -99, 99, other[1])}
+    space = spaces.Dict({name: env.observation_space for name, env in parts.items()})
+    reader, _ = read(showing(space, {name: env.reset()[0] for name, env in parts.items()}))
+    assert reader.image.name == "picture"
+
+
+@pytest.mark.parametrize("mask", [[0, -np.inf, 0], [1, np.nan, 0], [0, 1, 2], []])
+def test_a_mask_of_another_kind_is_refused(mask):
+    with pytest.raises(gym_spaces.BadValueError, match="action_mask"):
+        gym_spaces.Actions(spaces.Discrete(3)).legal(mask)
+
+
+def test_gymnasiums_mask_for_buttons_and_a_mask_in_the_observation():
+    mask = gym_spaces.mask_in({"action_mask": np.array([1, 2, 0])}, {})
+    assert np.flatnonzero(gym_spaces.Actions(spaces.MultiBinary(3)).legal(mask)).tolist() == [4, 6]
+
+
+def test_a_flag_that_only_successes_set_is_a_share_of_all_episodes():
+    episodes = [pixelplay.Episode(0, 0, 0, 0, "terminated") for _ in range(4)]
+    episodes[0].with_info({"is_success": 1.0, "time": 8.0})
+    assert info_means(episodes) == {"info_is_success": 0.25, "info_time": 8}

@@ -47,6 +47,8 @@ def test_a_run_keeps_its_protocol_and_can_be_tested_under_another(run, tmp_path,
     assert scores(tmp_path, run, "--episodes 1")["protocol"]["sticky"] == 0.25
     other = scores(tmp_path, run, "--episodes 1 --protocol nature --max-episode-frames 40")
     assert [other["protocol"][name] for name in (*RULES[:2], "game_mode")] == [0, 30, 1]
+    other = scores(tmp_path, run, "--env ALE/Pong-v4 --protocol atari100k --max-episode-frames 8")
+    assert (len(other["episodes"]), other["protocol"]["game_mode"]) == (100, 1)
 
 
 @pytest.mark.parametrize("switch", [{"game_mode": 12}, {"difficulty": 1}])

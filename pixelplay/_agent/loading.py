@@ -11,6 +11,7 @@ import torch
 
 from pixelplay import scripts
 from pixelplay._agent.agent import Agent
+from pixelplay._atari_names import find_rom
 from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
@@ -148,6 +149,9 @@ def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool)
     if not game.answers_to(saved.get("env", game.name)):
         # Another game keeps its own rules, and is shown to the network in the run's way.
         protocol = declared(GameSettings).keys() - {"frame_skip"}
+        roms = find_rom(game.name), find_rom(saved["env"])
+        if roms[0] and roms[1] and roms[0].id == roms[1].id:  # only its sticky actions differ
+            protocol -= {"game_mode", "difficulty"}
         saved = {
             name: value
             for name, value in saved.items()

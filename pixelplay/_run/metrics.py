@@ -21,11 +21,17 @@ class DivergedError(RunError):
 
 
 def info_means(episodes: list[Episode]) -> dict[str, float]:
-    """Of each number in these episodes' last `info`, over those that have it."""
+    """Of each number in these episodes' last `info`, over those that have it.
+
+    A flag that is set only when it is true, as `is_success` often is, counts as 0 in the others.
+    """
     found = defaultdict(list)
     for name, value in (item for episode in episodes for item in episode.info.items()):
         found[f"info_{name}"].append(value)
-    return {name: sum(values) / len(values) for name, values in found.items()}
+    return {
+        name: sum(values) / len(episodes if set(values) == {1} else values)
+        for name, values in found.items()
+    }
 
 
 class Metrics:

@@ -14,7 +14,7 @@ from pixelplay._system.machine import allowed_cores
 from pixelplay._types import GameInfo
 
 _GYMNASIUM = ("images", "grids", "vectors")
-_PICTURE = ("--observation picture", lambda settings: settings.observation != "planes")
+_PICTURE = ("--observation picture", lambda settings: "planes" not in settings.observation)
 _RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
 _FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
 _OUR_ENCODER = ("one of the suite's own encoders", lambda settings: ".py:" not in settings.network)
@@ -49,8 +49,10 @@ class GameSettings(metaclass=Layered):
     difficulty: int | None = setting(None, "the console's difficulty switches", at_least=0,
                                      families=("atari",), shown_default="its first")
     observation: str = setting("auto", "how to read a Gymnasium game's array: as one picture, as "
-                               "planes that are all kept, flat, or as the first release did",
-                               choices=("auto", "picture", "planes", "vector", "legacy"),
+                               "planes that are all kept (whose axis is guessed, first or last), "
+                               "flat, or as the first release did",
+                               choices=("auto", "picture", "planes", "planes-first", "planes-last",
+                                        "vector", "legacy"),
                                fixed=True, families=_GYMNASIUM)
     input_scale: float | None = setting(None, "multiplies planes that are not brightnesses",
                                         above=0, fixed=True, families=("images", "grids"),
@@ -296,7 +298,7 @@ def describe_protocol(game: GameSettings, facts: dict[str, Any]) -> str:
     screen = (
         f"{game.resolution} {'colour' if game.color else 'grey'}" if game.resolution else "vectors"
     )
-    if game.observation == "planes":
+    if game.observation.startswith("planes"):
         screen = f"{game.resolution or 'unresized'} planes"
     sticky = f"sticky {game.sticky:g}" if game.sticky else "not sticky"
     if game.observation != "auto":  # a Gymnasium game, whose step may be anything
