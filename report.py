@@ -7,12 +7,21 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pixelplay.commands import PlainParser, exit_status, whole_number, write_report
 
 
 def report(arguments: argparse.Namespace) -> None:
-    write_report(arguments.runs, arguments.out, arguments.title, arguments.resamples)
+    write_report(
+        arguments.runs,
+        arguments.out,
+        arguments.title,
+        arguments.resamples,
+        baselines=arguments.baseline,
+        metrics=arguments.metric,
+        renamings=arguments.rename,
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("runs", nargs="+", type=Path, metavar="RUNS",
         help="run folders, folders that hold them, or a report's runs.json")  # fmt: skip
     add("--out", type=Path, required=True, metavar="DIR", help="an earlier report here is replaced")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--baseline", **several, metavar="AGENT|FILE.csv",
+        help="published scores: dopamine-dqn, dopamine-rainbow, btr, bbf, all, or a file with the "
+        "columns game, step and score")  # fmt: skip
+    add("--metric", **several, metavar="COLUMN", help="also draw and tabulate this logged column")
+    add("--rename", **several, metavar="OLD=NEW", help="another name for a group or a baseline")
     add("--title", default="pixelplay report", metavar="TEXT", help="the page's heading")
     add("--resamples", type=whole_number(at_least=100), default=2000, metavar="N",
         help="of the bootstrap (default: 2000)")  # fmt: skip

@@ -3,13 +3,15 @@
 import html
 import json
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
 import yaml
 from helpers import call, contents, rows, succeed, tiny
 
-from pixelplay._report import figures, statistics
+from pixelplay._report import figures, page, statistics
 
 
 @pytest.fixture
@@ -134,6 +136,7 @@ def test_real_runs_give_every_figure_and_runs_json_repeats_the_report(tmp_path):
     succeed("report", "runs --out report")
     out = tmp_path / "report"
     names = {"curves-steps", "curves-time", "termination", "aggregates", "profiles"}
+    names |= {"evaluations", "iqm-steps", "iqm-time"}
     names |= {"option-use", "repeats"}
     assert {path.stem for path in out.glob("*.png")} == names
     assert {path.stem for path in out.glob("*.pdf")} == names
@@ -191,3 +194,194 @@ def test_a_game_with_more_seeds_has_no_more_weight():
     scores = [np.array([0.0]), np.array([1.0] * 7)]
     assert statistics.interquartile_mean(scores) == pytest.approx(0.5)
     assert statistics.profile(scores, np.array([0.5])) == pytest.approx([0.5])
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_warm_start_and_a_changed_discount_are_not_plain_seeds(tmp_path, capsys):
+    flags = f"{tiny('train_dqn')} --steps 200 --run-dir"
+    succeed("train_dqn", flags, "runs/plain")
+    succeed("train_dqn", "--resume runs/plain --checkpoint latest --seed 2 --run-dir runs/warm")
+    succeed("train_dqn", flags, "runs/changed --seed 3 --gamma 0.1 --steps 196")
+    succeed("train_dqn", "--resume runs/changed --gamma 0.99 --steps 200")
+    assert summary(tmp_path, "group") == [
+        (f"parent={tmp_path / 'runs/plain'}@200 gamma=0.99",),
+        ("parent=none gamma=0.1 then 0.99",),
+        ("parent=none gamma=0.99",),
+    ]
+    assert "gamma changed from 0.1 to 0.99 at step 196" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_stale_evaluation_is_not_the_score(tmp_path, capsys):
+    write_run(tmp_path / "runs/a", 5, evaluated=False)
+    with (tmp_path / "runs/a/evaluations.csv").open("a") as file:
+        file.write("200,20,10,-21,0,0,0\n")
+    assert summary(tmp_path, "mean", "steps", "scored_by") == [("4", "1000", "training")]
+    assert "last evaluated at step 200, of 1,000" in capsys.readouterr().err
+
+
+def test_a_seed_with_a_long_last_episode_stays_in_the_curve(tmp_path, monkeypatch):
+    write_run(tmp_path / "runs/a", 2, env="boxes")
+    write_run(tmp_path / "runs/b", 102, env="boxes", seed=2)
+    path = tmp_path / "runs/b/episodes.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:60]))
+    drawn = {}
+    monkeypatch.setattr(figures, "write", lambda drawing, _: drawn.update({drawing.name: drawing}))
+    monkeypatch.setattr(page, "write", lambda *_: None)
+    succeed("report", "runs --out report")
+    assert drawn["curves-steps"].figure.axes[0].lines[0].get_ydata()[-1] == (1 + 100) / 2
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(
+    ("other", "end_fraction", "groups"),
+    [
+        ({"seed": 2, "steps": 2000, "lr_steps": 2000}, 1.0, ["train_dqn"]),
+        ({"seed": 2, "steps": 2000, "lr_steps": 1000}, 0.1, ["train_dqn"]),
+        ({"seed": 2, "steps": 2000, "lr_steps": 2000}, 0.1, ["steps=1000", "steps=2000"]),
+        ({"seed": 2, "lr_steps": 500}, 0.1, ["lr_steps=500", "lr_steps=1000"]),
+        ({"seed": 1, "steps": 2000, "lr_steps": 2000}, 1.0, ["steps=1000", "steps=2000"]),
+    ],
+)
+def test_lengths_split_groups_only_where_they_matter(other, end_fraction, groups, tmp_path):
+    write_run(tmp_path / "runs/a", 1, lr_steps=1000, lr_end_fraction=end_fraction)
+    write_run(tmp_path / "runs/b", 1, lr_end_fraction=end_fraction, **other)
+    assert [label for (label,) in summary(tmp_path, "group")] == groups
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_run_without_its_meta_is_named_and_the_rest_reported(tmp_path, capsys):
+    for seed in (1, 2, 3):
+        write_run(tmp_path / f"runs/{seed}", seed, seed=seed)
+    (tmp_path / "runs/2/meta.json").unlink()
+    (tmp_path / "runs/3/meta.json").write_text("{")
+    assert summary(tmp_path, "seeds", "mean") == [("1", "1")]
+    assert re.findall(r"runs/(\d).*left out", capsys.readouterr().err) == ["2", "3"]
+
+
+def write_long_run(path, score, steps=500_000, **settings):
+    write_run(path, score, **settings)
+    with (path / "evaluations.csv").open("a") as file:
+        file.write(f"{steps},900,10,{score},0,0,0\n")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_baseline_is_read_at_the_runs_step_and_under_their_protocol(tmp_path, capsys):
+    sticky = {"env": "Breakout", "sticky": 0.25, "noop_max": 0}
+    write_long_run(tmp_path / "runs/a", 30, steps=750_000, **sticky)
+    succeed("report", "runs --out report --baseline dopamine-rainbow")
+    found = rows(tmp_path / "report", "summary")[1]
+    assert [found[key] for key in ("group", "mean", "steps")] == [
+        "dopamine-rainbow",
+        "10.35",
+        "750000",
+    ]
+    assert "protocol" not in capsys.readouterr().err
+    assert "Apache-2.0" in (tmp_path / "report/index.html").read_text()
+
+    write_long_run(tmp_path / "short/a", 30, steps=100_016, env="Breakout")
+    succeed("report", "short --out report --baseline all")
+    assert [row["mean"] for row in rows(tmp_path / "report", "summary")] == ["30", "331.1"]
+    warnings = capsys.readouterr().err
+    assert "btr has the protocol sticky, from which runs here differ (sticky)" in warnings
+    assert "btr's curve does not cover Breakout at step 100,016" in warnings
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "game,step,score\nPong,1000,1234.5\n",
+        '\ufeff Game , Steps ,Score,\r\nALE/Pong-v5,"1,000","1,234.50",\r\n,,,\r\nBoxing,1k,,',
+        "sep=;\r\ngame;step;score\r\npong;1.000;1.234,5\r\n",
+        "env\tstep\tscore\rPong\t1,00E+03\t1\u202f234,5\r",
+        "game,step,score\nPong,2000,1469\nPong,0,1100\nPong,0,900\n",
+    ],
+)
+def test_a_baseline_as_spreadsheets_save_it(text, tmp_path):
+    write_run(tmp_path / "runs/a", 1)
+    (tmp_path / "theirs.csv").write_bytes(text.encode())
+    succeed("report", "runs --out report --baseline theirs.csv")
+    found = rows(tmp_path / "report", "summary")[1]
+    assert (found["group"], found["mean"]) == ("theirs", "1234.5")
+
+
+@pytest.mark.parametrize(
+    ("flags", "text", "cause"),
+    [
+        ("--baseline dopamine-rainbo", "", "Did you mean dopamine-rainbow"),
+        ("--baseline b.csv", "game,score\nPong,1", "no column step"),
+        ("--baseline b.csv", "game;step;score\nPong;5;1.234", "line 2: 1.234 has two readings"),
+        ("--baseline b.csv", "game,step,score\nPong,1,000,3", "more cells"),
+        ("--baseline b.csv", "game,step,score\nPong,5,n/a", "found 'n/a'"),
+        ("--metric frams", "", "Did you mean frames"),
+        ("--rename lr=3=Slow", "", "OLD is one of 'lr=0.001', 'lr=0.01'"),
+        ("--rename lr=0.01=lr=0.001", "", "two groups one name"),
+    ],
+)
+def test_bad_baselines_metrics_and_names(flags, text, cause, tmp_path, capsys):
+    write_run(tmp_path / "runs/a", 1)
+    write_run(tmp_path / "runs/b", 1, lr=0.01)
+    (tmp_path / "b.csv").write_text(text)
+    assert call("report", "runs --out report", flags) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "report").exists()
+
+
+def write_study(tmp_path):
+    scores = {("Pong", 0.001): (10, 14.6), ("Pong", 0.01): (-20.7, -20.7)}
+    scores |= {("Boxing", 0.001): (0.1, 0.1), ("Boxing", 0.01): (6.1, 12.1)}
+    for (game, lr), pair in scores.items():
+        for seed, score in enumerate(pair):
+            write_run(tmp_path / f"runs/{game}-{lr}-{seed}", score, env=game, lr=lr, seed=seed)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_table_of_games_by_methods(tmp_path):
+    write_study(tmp_path)
+    succeed("report", "runs --out report --rename lr=0.001=Ours 'lr=0.01=50% <b>'")
+    assert (tmp_path / "report/games.md").read_text().splitlines()[:4] == [
+        r"| game | Ours | 50% \<b\> |",
+        "| --- | --: | --: |",
+        r"| Boxing | 0.10 | **9.10** \[6.10, 12.1\] |",
+        r"| Pong | **12.3** \[10.0, 14.6\] | -20.7 |",
+    ]
+    latex = (tmp_path / "report/games.tex").read_text()
+    assert "Pong & \\textbf{12.3} {[}10.0, 14.6] & $-$20.7 \\\\\n\\hline\nNormalised IQM" in latex
+    mean = rows(tmp_path / "report", "games")[-1]
+    assert float(mean["Ours"]) == pytest.approx(33 / 35.3 / 2)
+    assert (mean["50% <b> low"], mean["50% <b> high"]) == ("0.25", "0.5")
+    assert "50% <b>" not in (tmp_path / "report/index.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.usefixtures("no_figures")
+def test_the_latex_compiles(tmp_path):
+    write_study(tmp_path)
+    succeed("report", r"runs --out report --metric score --rename 'lr=0.01=[*]_#$%&{}~^\x<|> -1'")
+    tables = sorted(tmp_path.glob("report/*.tex"))
+    inputs = "".join(rf"\input{{report/{path.name}}}\newpage" for path in tables)
+    document = rf"\documentclass{{article}}\begin{{document}}{inputs}\end{{document}}"
+    (tmp_path / "paper.tex").write_text(document)
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, text=True)
+    assert f"({len(tables)} pages" in done.stdout
+
+
+def test_a_metric_and_the_interquartile_mean_are_drawn(tmp_path, monkeypatch):
+    write_study(tmp_path)
+    (tmp_path / "runs/Pong-0.01-0/progress.csv").write_text(
+        "step,seconds,mine\n500,1,7\n1000,2,9\n"
+    )
+    drawn = {}
+    monkeypatch.setattr(figures, "write", lambda drawing, _: drawn.update({drawing.name: drawing}))
+    monkeypatch.setattr(page, "write", lambda *_: None)
+    succeed("report", "runs --out report --metric Mine episodes.steps")
+    found = [
+        (row["metric"], row["seeds"], row["mean"]) for row in rows(tmp_path / "report", "metrics")
+    ]
+    assert found == [("mine", "1", "9"), *[("episodes.steps", "2", "10")] * 4]
+    assert drawn["metric-mine"].figure.axes[0].lines[0].get_ydata()[[0, -1]].tolist() == [7, 9]
+    # The middle two of the first group's last training scores: -0.9 on Boxing, and 9 on Pong.
+    last = drawn["iqm-steps"].figure.axes[0].lines[0].get_ydata()[-1]
+    assert last == pytest.approx((-1 / 12 + 29.7 / 35.3) / 2)

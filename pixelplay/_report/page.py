@@ -5,8 +5,8 @@ from html import escape
 from pathlib import Path
 
 from pixelplay._report.figures import Drawing
+from pixelplay._report.formats import Table, lines_of
 from pixelplay._report.groups import Study
-from pixelplay._report.tables import Table, shown
 from pixelplay._system.console import plural
 
 INDEX = "index.html"
@@ -20,8 +20,11 @@ img { max-width: 100%; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #dde1e6; }
 th { border-color: #1c2128; }
+td { white-space: nowrap; }
+tfoot { border-top: 2px solid #1c2128; }
 .text { text-align: left; }
-ul { background: #fff7df; border-left: 4px solid #d9a400; padding: .6rem 1rem .6rem 2rem; }
+ul { background: #fff7df; border-left: 4px solid #d9a400; padding: .6rem 1rem .6rem 2rem;
+     max-height: 14rem; overflow-y: auto; }
 """
 
 
@@ -30,15 +33,16 @@ def write(
 ) -> Path:
     counts = {"run": study.runs, "group": study.groups, "game": study.games}
     notes = "".join(f"<li>{escape(note)}</li>" for note in study.notes)
-    summary, *others = map(_table, tables)
+    summary, games, *others = map(_table, tables)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
         f"<p>{', '.join(plural(len(each), noun) for noun, each in counts.items())}.</p>",
         f"<ul>{notes}</ul>" if notes else "",
-        summary,
+        games,
         *(_figure(drawing, out) for drawing in drawings),
+        summary,
         *others,
         "</html>",
     ]
@@ -51,13 +55,19 @@ def _heading(title: str, caption: str) -> str:
 
 
 def _table(table: Table) -> str:
-    def row(tag: str, texts: list[str]) -> str:
-        kinds = (' class="text"' * table.is_text(name) for name in table.columns)
-        cells = (f"<{tag}{k}>{escape(text)}</{tag}>" for k, text in zip(kinds, texts, strict=True))
-        return f"<tr>{''.join(cells)}</tr>\n"
+    kinds = [' class="text"' * table.is_text(name) for name in table.columns]
 
-    body = "".join(row("td", [shown(each[name]) for name in table.columns]) for each in table.rows)
-    content = f'<div class="wide"><table>{row("th", table.columns)}{body}</table></div>'
+    def rows(tag: str, lines: list[list[str]]) -> str:
+        cells = (zip(kinds, line, strict=True) for line in lines)
+        texts = ("".join(f"<{tag}{kind}>{text}</{tag}>" for kind, text in line) for line in cells)
+        return "".join(f"<tr>{text}</tr>\n" for text in texts)
+
+    head, *body = lines_of(table, escape, "<b>%s</b>")
+    rule = len(body) - table.footer
+    content = (
+        f'<div class="wide"><table><thead>{rows("th", [head])}</thead>'
+        f"{rows('td', body[:rule])}<tfoot>{rows('td', body[rule:])}</tfoot></table></div>"
+    )
     return _heading(table.title, table.caption) + content
 
 

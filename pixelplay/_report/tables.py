@@ -1,50 +1,22 @@
-"""A report's tables, and their CSV, Markdown and LaTeX files. Users' text stays text in each."""
+"""What is in a report's tables."""
 
-import csv
-import re
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from pixelplay._report.groups import Aggregates, Study, anchors, normalised
-from pixelplay._report.records import Record
+from pixelplay._report.aggregates import Aggregates
+from pixelplay._report.formats import Estimate, Table
+from pixelplay._report.groups import Published, Study, anchors, normalised
+from pixelplay._report.records import SCORE, Record
+from pixelplay._report.statistics import Interval
 
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a row's \\ these two would be read as its options
-    "*": "{*}",
-}
 _BOOTSTRAP = (
     "Intervals are 95%, by resampling seeds within each game; with one seed they have no width."
 )
 
 
-class Table(NamedTuple):
-    name: str
-    title: str
-    caption: str
-    rows: list[dict[str, Any]]  # text, numbers, or None for an empty cell
-
-    @property
-    def columns(self) -> list[str]:
-        """Those worth showing to people."""
-        return [name for name in self.rows[0] if any(row[name] is not None for row in self.rows)]
-
-    @property
-    def files(self) -> list[str]:
-        return [f"{self.name}.{suffix}" for suffix in ("csv", "md", "tex")]
-
-    def is_text(self, column: str) -> bool:
-        return any(isinstance(row[column], str) for row in self.rows)
-
-
-def build(study: Study, aggregates: Aggregates) -> list[Table]:
+def build(study: Study, aggregates: Aggregates, metrics: Sequence[str]) -> list[Table]:
     cells = [(label, game, runs) for game in study.games for label, runs in study.on(game).items()]
     tables = [
         Table(
@@ -53,9 +25,10 @@ def build(study: Study, aggregates: Aggregates) -> list[Table]:
             "A run's score is its last evaluation's mean or, where `scored_by` says training, the "
             "mean of its last training episodes. The mean, standard deviation and range are over "
             "seeds. Normalised, random play is 0 and human play is 1, by the scores that "
-            "DeepMind's dqn_zoo tabulates.",
-            [_summary(*cell) for cell in cells],
+            f"DeepMind's dqn_zoo tabulates.{_credits(study)}",
+            [row for game in study.games for row in _summaries(study, game)],
         ),
+        _games(study, aggregates),
         Table(
             "aggregates",
             "Human-normalised aggregates",
@@ -86,6 +59,12 @@ def build(study: Study, aggregates: Aggregates) -> list[Table]:
             [row for cell in cells if (row := _options(*cell))],
         ),
         Table(
+            "metrics",
+            "Logged values",
+            "Over seeds, of each run's mean in the last stretch of its steps.",
+            [row for name in metrics for cell in cells if (row := _metric(name, *cell))],
+        ),
+        Table(
             "seeds", "Every run", "", [_run(*cell[:2], run) for cell in cells for run in cell[2]]
         ),
     ]
@@ -96,13 +75,72 @@ def _numbers(values: dict[str, Any]) -> dict[str, float | None]:
     return {name: None if value is None else float(value) for name, value in values.items()}
 
 
+def _credits(study: Study) -> str:
+    credits = "".join(f" {agent} is from {credit}." for agent, credit in study.credits.items())
+    method = " A baseline is read at the runs' step, on the straight line between its points."
+    return credits and method + credits
+
+
+def _games(study: Study, aggregates: Aggregates) -> Table:
+    labels = [*study.groups, *study.published]
+    heading = "game"
+    while heading in labels:
+        heading += " "
+
+    def row(name: str, found: dict[str, Interval]) -> dict[str, Any]:
+        best = max(float(interval.value) for interval in found.values())
+        cells: dict[str, Any] = {heading: name} | dict.fromkeys(labels)
+        for label, interval in found.items():
+            value, low, high = map(float, interval)
+            ends = (low, high) if high - low > 1e-12 else (None, None)
+            cells[label] = Estimate(value, *ends, is_best=value == best and len(found) > 1)
+        return cells
+
+    means, summaries = aggregates.means, aggregates.summaries
+    rows = [
+        row(game, {label: means[label, game] for label in labels if (label, game) in means})
+        for game in study.games
+    ]
+    below = [
+        row(f"Normalised {name}", {label: each[name] for label, each in summaries.items()})
+        for name in next(iter(summaries.values()), ())
+    ]
+    caption = f"The mean over seeds, with the highest in bold. {_BOOTSTRAP}"
+    if study.published:
+        caption += " A baseline's aggregates are over its games' means, not over its runs."
+    return Table("games", "Games by methods", caption, rows + below, footer=len(below))
+
+
+def _summaries(study: Study, game: str) -> list[dict[str, Any]]:
+    rows = [_summary(label, game, runs) for label, runs in study.on(game).items()]
+    published = {label: games[game] for label, games in study.published.items() if game in games}
+    return rows + [_published(rows[0], label, point) for label, point in published.items()]
+
+
+def _published(ours: dict[str, Any], label: str, point: Published) -> dict[str, Any]:
+    same = {name: ours[name] for name in ("env", "random", "human")}
+    figures = {"mean": point.score, "normalised": normalised(ours["env"], np.array(point.score))}
+    own = {"group": label, "steps": point.step, "scored_by": "published"}
+    return dict.fromkeys(ours) | same | _numbers(figures) | own
+
+
+def _spread(values: np.ndarray) -> dict[str, Any]:
+    spread = values.std(ddof=1) if len(values) > 1 else None
+    return {"mean": values.mean(), "std": spread, "min": values.min(), "max": values.max()}
+
+
+def _metric(name: str, label: str, game: str, runs: list[Record]) -> dict[str, Any] | None:
+    values = np.array([run.metrics[name][-1][SCORE] for run in runs if name in run.metrics])
+    if not len(values):
+        return None
+    cell = {"metric": name, "group": label, "env": game, "seeds": len(values)}
+    return cell | _numbers(_spread(values))
+
+
 def _summary(label: str, game: str, runs: list[Record]) -> dict[str, Any]:
     scores, ends = np.array([run.score for run in runs]), anchors(game) or (None, None)
     figures = {
-        "mean": scores.mean(),
-        "std": scores.std(ddof=1) if len(runs) > 1 else None,
-        "min": scores.min(),
-        "max": scores.max(),
+        **_spread(scores),
         "normalised": normalised(game, scores.mean()),
         "random": ends[0],
         "human": ends[1],
@@ -143,59 +181,3 @@ def _run(label: str, game: str, run: Record) -> dict[str, Any]:
         "finished": "yes" if run.finished else "no",
         "run": run.name,
     }
-
-
-def shown(value: Any) -> str:
-    """A cell as people read it: numbers to about three digits, and text on one line."""
-    if isinstance(value, float) and 0.0001 <= abs(value) < 0.1:
-        return f"{value:.2g}"
-    if isinstance(value, float):
-        return f"{value:,.{0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 2}f}"
-    if isinstance(value, int):
-        return f"{value:,}"
-    return "" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value)
-
-
-def _lines(table: Table) -> list[list[str]]:
-    columns = table.columns
-    return [columns, *([shown(row[name]) for name in columns] for row in table.rows)]
-
-
-def as_text(table: Table) -> str:
-    lines, kinds = _lines(table), [table.is_text(name) for name in table.columns]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    forms = [f"{'<' if text else '>'}{width}" for text, width in zip(kinds, widths, strict=True)]
-    return "\n".join("  ".join(map(format, line, forms)).rstrip() for line in lines)
-
-
-def _as_markdown(table: Table) -> str:
-    # An underscore inside a word is plain text already.
-    special = r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])"
-    lines = [[re.sub(special, r"\\\g<0>", cell) for cell in line] for line in _lines(table)]
-    lines.insert(1, ["---" if table.is_text(name) else "--:" for name in table.columns])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def _as_latex(table: Table) -> str:
-    head, *body = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
-        for line in _lines(table)
-    )
-    alignment = "".join("l" if table.is_text(name) else "r" for name in table.columns)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
-
-
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value):
-        return "'" + value  # a spreadsheet would run it as a formula
-    return f"{value:.10g}" if isinstance(value, float) else value
-
-
-def write(table: Table, out: Path) -> None:
-    paths = [out / name for name in table.files]
-    with paths[0].open("w", encoding="utf-8", errors="replace", newline="") as file:
-        rows = (map(_csv_cell, row.values()) for row in table.rows)
-        csv.writer(file, lineterminator="\n").writerows([table.rows[0], *rows])
-    paths[1].write_text(_as_markdown(table), encoding="utf-8", errors="replace")
-    paths[2].write_text(_as_latex(table), encoding="utf-8", errors="replace")

@@ -1,27 +1,40 @@
 """A whole report, from run folders to its files."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from pixelplay._errors import RunError, UsageError
 from pixelplay._paths import nearest_existing, refuse_a_runs_own
-from pixelplay._report import groups, records, tables
+from pixelplay._report import aggregates, formats, groups, reading, records, tables
+from pixelplay._report.baselines import load as load_baselines
 from pixelplay._run import folder
 from pixelplay._system.console import plural, say, warn
 
 _LIST_OF_FILES = ".report-files"
 
 
-def write_report(paths: list[Path], out: Path, title: str, resamples: int) -> None:
+def write_report(
+    paths: list[Path],
+    out: Path,
+    title: str,
+    resamples: int,
+    *,
+    baselines: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    renamings: Sequence[str] = (),
+) -> None:
     from pixelplay._report import figures, page  # late, because Matplotlib is slow to import
 
     out = out.expanduser()
     _check_out(out)
-    runs, left_out = records.find([path.expanduser() for path in paths])
-    study = groups.Study(runs, left_out)
-    intervals = groups.aggregate(study, resamples)
-    all_tables = tables.build(study, intervals)
-    all_figures = figures.draw(study, intervals)
+    published = load_baselines(baselines)
+    metrics = list(dict.fromkeys(name.lower() for name in metrics))  # as the logs have them
+    runs, notes = reading.find([path.expanduser() for path in paths], metrics)
+    study = groups.Study(runs, notes, published, renamings)
+    intervals = aggregates.aggregate(study, resamples)
+    all_tables = tables.build(study, intervals, metrics)
+    all_figures = figures.draw(study, intervals, metrics)
     names = [page.INDEX, records.FILE]
     names += [name for table in all_tables for name in table.files]
     names += [name for figure in all_figures for name in figure.files]
@@ -29,7 +42,7 @@ def write_report(paths: list[Path], out: Path, title: str, resamples: int) -> No
         _make_room(out, names)
         records.write(runs, out)
         for table in all_tables:
-            tables.write(table, out)
+            formats.write(table, out)
         for figure in all_figures:
             figures.write(figure, out)
         index = page.write(title, study, all_tables, all_figures, out)
@@ -37,7 +50,7 @@ def write_report(paths: list[Path], out: Path, title: str, resamples: int) -> No
         raise RunError(f"cannot write the report to {out}: {error.strerror}.") from None
     for note in study.notes:
         warn(note)
-    say(tables.as_text(all_tables[0]))
+    say(formats.as_text(all_tables[0]))
     say(f"{plural(len(study.runs), 'run')} in {plural(len(study.groups), 'group')}: {index}")
 
 

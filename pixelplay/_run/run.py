@@ -269,7 +269,8 @@ class Run:
 
     def keeps_going(self) -> bool:
         """Do whatever the steps since the last call made due. Call it between updates."""
-        self._seen = self.step, self.episodes
+        if self.ranks == 1 or self._untold_steps:
+            self._seen = self.step, self.episodes
         self._confer()
         settings, (before, episodes_before, _) = self.settings, self._checked
         self._checked = self._counts

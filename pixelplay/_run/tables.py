@@ -3,8 +3,9 @@
 import contextlib
 import csv
 import io
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +15,44 @@ from pixelplay._errors import UsageError
 from pixelplay._run.folder import write_atomically
 
 Row = dict[str, Any]
+_STEP = re.compile(r"\s*([0-9]+)(\.0{1,2})?\s*")
 _SAVE_AGAIN = "If a spreadsheet saved it, save it again with commas and unformatted numbers."
 
 
 def read_rows(path: Path) -> list[Row]:
     """The rows of a log, as text, in the order of their steps."""
-    reader, rows = csv.reader(_whole_lines(path)), []
+    return sorted(each_row(path), key=lambda row: int(row["step"]))
+
+
+def each_row(path: Path) -> Iterator[Row]:
+    """In the file's order, without holding them all."""
+    reader = csv.reader(_whole_lines(path))
     try:
         names = _column_names(next(reader, ["step"]), path)
         for cells in (cells for cells in reader if any(cells)):
             names += [f"column_{index + 1}" for index in range(len(names), len(cells))]
-            row = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-            if not (step := re.fullmatch(r"\s*([0-9]+)(\.0{1,2})?\s*", row["step"])):
+            row = dict(itertools.zip_longest(names, cells, fillvalue=""))
+            if not (step := _STEP.fullmatch(row["step"])):
                 raise csv.Error(f"expected a whole number in `step`, and found {row['step']!r}")
-            rows.append(row | {"step": step[1]})
+            row["step"] = step[1]
+            yield row
     except csv.Error as error:
         raise UsageError(f"{path}, line {reader.line_num}: {error}. {_SAVE_AGAIN}") from None
-    return sorted(rows, key=lambda row: int(row["step"]))
 
 
-def _whole_lines(path: Path) -> list[str]:
+def _whole_lines(path: Path) -> Iterator[str]:
     """Less a last one that a kill or a live run left unfinished."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        with path.open(encoding="utf-8-sig") as file:
+            header = file.readline()
+            # A spreadsheet may leave out the last line end, but not any of the commas.
+            for line in filter(None, itertools.chain([header], file)):
+                if line.endswith("\n") or line.count(",") >= header.count(","):
+                    yield line
     except FileNotFoundError:
-        return []
+        return
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as comma-separated UTF-8.") from None
-    # A spreadsheet may leave out the last line end, but not any of the commas.
-    if lines and not lines[-1].endswith("\n") and lines[-1].count(",") < lines[0].count(","):
-        lines.pop()
-    return lines
 
 
 def _column_names(header: list[str], path: Path) -> list[str]:

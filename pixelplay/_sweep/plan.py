@@ -185,8 +185,14 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
     tried: set[tuple[str, ...]] = set()
     warnings: dict[str, None] = {}
     first_seeds: dict[Path, dict[str, Any]] = {}
+    names: dict[str, str] = {}  # by settings
     for job in jobs:
-        config = yaml.safe_load(_call(script, job, "--print-config")[0])
+        config = settings_of(script, job)
+        if (twin := names.setdefault(repr(config), job.name)) != job.name:
+            raise UsageError(
+                f"{twin} and {job.name} would be the same run. A flag after the -- wins over a "
+                "--config file. Nothing was started."
+            )
         job.steps, job.episodes = config["steps"], config["episodes"]
         if folder.holds_run(job.run_dir):
             _require_same_run(job, config, script.Settings)
@@ -206,6 +212,10 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
             warnings |= dict.fromkeys(line.removeprefix("warning: ") for line in lines)
     for warning in warnings:
         warn(warning)
+
+
+def settings_of(script: ModuleType, job: Job) -> dict[str, Any]:
+    return yaml.safe_load(_call(script, job, "--print-config")[0])
 
 
 def _call(script: ModuleType, job: Job, flag: str) -> tuple[str, str]:

@@ -1,0 +1,137 @@
+"""Which runs are seeds of one experiment, and what to call it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from pixelplay._atari_names import find_rom, title
+from pixelplay._errors import UsageError
+from pixelplay._report.records import Record
+from pixelplay._settings.common import GameSettings, LogSettings
+from pixelplay._settings.fields import declared
+
+# These say which run it is, where it ran and what it logged, and not what was learned.
+INCIDENTAL = {
+    "env",
+    "seed",
+    "device",
+    "cuda_graphs",
+    "parallel",
+    "isolate_games",
+    *declared(LogSettings),
+}
+PROTOCOL = [name for name in declared(GameSettings) if name not in INCIDENTAL] + ["eval_epsilon"]
+# The lengths of schedules that span a run by default, and when each has nothing to move.
+_IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
+    "lr_steps": lambda run: run.get("lr_end_fraction") == "1.0",
+    "entropy_steps": lambda run: (
+        run.get("entropy_end_fraction") == "1.0" and run.get("binomial_repeats") != "true"
+    ),
+    "importance_steps": lambda run: (
+        "false" in (run.get("prioritized"), run.get("importance_weights"))
+        or run.get("importance_exponent", "?") == run.get("importance_end")
+    ),
+}
+_LENGTHS = ("steps", "episodes")
+
+
+def game_of(record: Record) -> str:
+    """One name for a game, however it was spelt."""
+    return game_named(record.settings["env"])
+
+
+def game_named(name: str) -> str:
+    if rom := find_rom(name):
+        return title(rom.id)
+    return "doom:" + name[5:].lower() if name.lower().startswith("doom:") else name
+
+
+def labels_of(records: list[Record]) -> list[str]:
+    """The script, if there are several, and the fewest settings that tell its runs apart."""
+    by_script = defaultdict(list)
+    for record in records:
+        by_script[record.script].append(record)
+    keys = {script: _telling_keys(runs) for script, runs in by_script.items()}
+    labels = []
+    for record in records:
+        parts = [f"{key}={_spelt(_value(record, key))}" for key in keys[record.script]]
+        labels.append(" ".join([record.script] * (len(keys) > 1 or not parts) + parts))
+    return labels
+
+
+def new_names(names: Sequence[str], renamings: Sequence[str]) -> dict[str, str]:
+    """From each OLD=NEW. A label has equals signs of its own, so OLD is the longest that fits."""
+    new = {name: name for name in names}
+    for text in renamings:
+        old = max((name for name in names if text.startswith(f"{name}=")), key=len, default="")
+        if not (old and text[len(old) + 1 :].strip()):
+            listed = ", ".join(map(repr, new))
+            raise UsageError(f"--rename takes OLD=NEW, not {text!r}. OLD is one of {listed}.")
+        new[old] = text[len(old) + 1 :]
+    if len(set(new.values())) < len(new):
+        raise UsageError("--rename gives two groups one name, and they are not one experiment.")
+    return new
+
+
+def _spelt(value: str | None) -> str:
+    if value is None:
+        return "unrecorded"
+    return "none" if value in ("null", "") else re.sub(r"(?<=\d)\.0(?=$|e| )", "", value)
+
+
+def _value(record: Record, key: str) -> str | None:
+    if key in _IDLE and _IDLE[key](record.settings):
+        return "null"
+    return record.settings.get(key, "null" if key == "parent" else None)
+
+
+def differ(records: list[Record], key: str) -> bool:
+    return len({_value(record, key) for record in records}) > 1
+
+
+def _telling_keys(records: list[Record]) -> list[str]:
+    """Settings are compared within a game, and across Atari, whose games are aggregated.
+
+    Between other games they differ by themselves, as a Doom scenario's frame skip does.
+    """
+    circles = defaultdict(list)
+    for record in records:
+        game = game_of(record)
+        circles["atari" if find_rom(game) else game].append(record)
+    names = dict.fromkeys(key for record in records for key in record.settings)
+    chosen: list[str] = []
+    parts = list(circles.values())
+
+    def choose(key: str) -> None:
+        chosen.append(key)
+        parts[:] = [piece for part in parts for piece in _split(part, key)]
+
+    for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *names]):
+        if key not in (*INCIDENTAL, *_LENGTHS) and any(differ(part, key) for part in parts):
+            spans = all(_value(run, key) == _value(run, "steps") for run in records)
+            choose("steps" if key.endswith("_steps") and spans else key)
+    # Runs that learned alike for different lengths are seeds, unless the length is what was varied.
+    for key in _LENGTHS:
+        if any(differ(twins, key) for part in parts for twins in _twins(part)):
+            choose(key)
+    return chosen
+
+
+def _twins(records: list[Record]) -> list[list[Record]]:
+    by_seed = defaultdict(list)
+    for record in records:
+        by_seed[game_of(record), record.settings["seed"]].append(record)
+    return list(by_seed.values())
+
+
+def _split(records: list[Record], key: str) -> list[list[Record]]:
+    pieces = defaultdict(list)
+    for record in records:
+        pieces[_value(record, key)].append(record)
+    return list(pieces.values())
+
+
+def natural(text: str) -> list[tuple[str, float]]:
+    """An order in which 2 comes before 10, and 1e-4 before 0.01."""
+    parts = re.findall(r"(\D*)(\d+\.?\d*(?:e-?\d+)?)?", text)
+    return [(word, float(number or 0)) for word, number in parts]

@@ -1,0 +1,195 @@
+"""Finding run folders, and reducing each to a record."""
+
+import array
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._report import records
+from pixelplay._report.labels import INCIDENTAL
+from pixelplay._report.records import EVALUATION, STRETCHES, TRAINING, Record
+from pixelplay._run import folder, source
+from pixelplay._run.tables import each_row
+from pixelplay._settings.files import read_mapping
+
+_LAST_EPISODES = 10, 100  # the last tenth of a run's, but at least and at most this many
+_LOGS = ("progress", "episodes", "evaluations")  # in which a metric is looked for, in turn
+
+
+def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[str]]:
+    """The runs at or under `paths`, and a sentence for each that is left out."""
+    found, notes, seen = [], [], set()
+    for path in paths:
+        if path.is_file():
+            found += records.read(path)
+            continue
+        if not path.is_dir():
+            raise UsageError(f"there is no folder {path}. Check the path.")
+        folders = list(_run_folders(path, set()))
+        if not folders:
+            raise UsageError(f"{path} holds no run folder, which has a {folder.META}.")
+        for run in (run for run in folders if run.resolve() not in seen):
+            seen.add(run.resolve())
+            try:
+                meta = folder.read_meta(run)
+                settings = _settings(run, meta)
+            except UsageError as problem:
+                notes.append(f"{problem} It is left out.")
+                continue
+            if record := _read_run(run, str(run.relative_to(path.parent)), meta, settings, metrics):
+                found.append(record)
+            else:
+                notes.append(f"{run} has no finished episode yet, and is left out.")
+    if not found:
+        raise UsageError(f"none of those runs has a score. {notes[0] if notes else ''}".strip())
+    for name in (name for name in metrics if not any(name in run.metrics for run in found)):
+        logged = {column for run in seen for log in _LOGS for column in _columns(run, log)}
+        logged |= {column for run in found for column in run.metrics}
+        raise UsageError(f"--metric: no run has logged {name}.{suggestion(name, logged)}")
+    return found, notes
+
+
+def _run_folders(path: Path, visited: set[Path]) -> Iterator[Path]:
+    # One that has lost a file is still named.
+    if (
+        sum(os.path.isfile(path / name) for name in (folder.CONFIG, folder.META, "episodes.csv"))
+        > 1
+    ):
+        yield path
+    elif path.resolve() not in visited and os.access(path, os.R_OK | os.X_OK):
+        visited.add(path.resolve())  # links may form a loop
+        for child in sorted(child for child in path.iterdir() if child.is_dir()):
+            yield from _run_folders(child, visited)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return (
+        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
+def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
+    """With what else makes it another experiment: its code, its parent, and changes on the way."""
+    settings = {key: _text(value) for key, value in read_mapping(run / folder.CONFIG).items()}
+    if not {"env", "seed"} <= settings.keys():
+        raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
+    for name, change, _ in reversed(list(_changes(meta))):
+        settings[name] = f"{_text(change['from'])} then {settings.get(name, 'other')}"
+    if files := source.recorded_source(meta):
+        settings["source"] = " then ".join(
+            "+".join(entry["sha256"][:8] for entry in version.values())
+            for version in [*source.earlier_sources(meta), files]
+        )
+    parent = meta.get("parent")
+    is_child = isinstance(parent, dict)
+    settings["parent"] = f"{parent.get('run')}@{parent.get('step')}" if is_child else "null"
+    return settings
+
+
+def _changes(meta: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], int]]:
+    """Of the settings that bear on learning, each with the step at which it was made."""
+    for resume in (resume for resume in meta["resumes"] if resume.get("step")):
+        for name, change in resume.get("changed", {}).items():
+            if name not in (*INCIDENTAL, "steps", "episodes", "source", "files", "eval_epsilon"):
+                yield name, change, resume["step"]
+
+
+def _columns(run: Path, log: str) -> list[str]:
+    return list(next(each_row(run / f"{log}.csv"), {}))
+
+
+def _read_table(run: Path, log: str, columns: list[str]) -> np.ndarray:
+    """[rows, step and columns] in the order of the steps, with NaN for an empty cell."""
+    path, names, numbers = run / f"{log}.csv", ["step", *columns], array.array("d")
+    for row in each_row(path):
+        for name in names:
+            try:
+                numbers.append(float(row[name] or "nan"))
+            except (KeyError, ValueError):
+                found = repr(row[name]) if name in row else "no such column"
+                raise UsageError(
+                    f"{path}: expected a number in `{name}` at step {row['step']}, and found "
+                    f"{found}. If a spreadsheet saved it, save it again with unformatted numbers."
+                ) from None
+    table = np.asarray(numbers).reshape(-1, len(names))
+    is_sorted = (np.diff(table[:, 0]) >= 0).all()
+    return table if is_sorted else table[table[:, 0].argsort(kind="stable")]
+
+
+def _timed(run: Path, log: str, *columns: str) -> np.ndarray:
+    """[rows, step, seconds and columns], of the rows that have a number in the first column."""
+    table = _read_table(run, log, ["seconds", *columns])
+    finite = np.isfinite(table[:, 2])
+    return table if finite.all() else table[finite]
+
+
+def _read_run(
+    run: Path, name: str, meta: dict[str, Any], settings: dict[str, str], metrics: Sequence[str]
+) -> Record | None:
+    count = int(settings["num_options"]) if settings.get("num_options", "").isdigit() else 0
+    uses = [f"option_{option}_{what}" for option in range(count) for what in ("chosen", "steps")]
+    episodes = _timed(run, "episodes", "score", *(["termination_rate", *uses] if count else []))
+    evaluations = _timed(run, "evaluations", "mean")
+    if not (len(episodes) or len(evaluations)):
+        return None
+    stamps = episodes[-1:, :2], evaluations[-1:, :2], _read_table(run, "progress", ["seconds"])
+    end = np.concatenate(stamps).max(0)
+
+    notes = [
+        f"had its {key} changed from {_text(change['from'])} to {_text(change['to'])} at step "
+        f"{step:,}, and is kept apart from the runs that did not."
+        for key, change, step in _changes(meta)
+    ]
+    last = episodes[-int(np.clip(len(episodes) // 10, *_LAST_EPISODES)) :]
+    # A run that went on without evaluations is no longer the agent that was evaluated.
+    has_no_more = meta["finished"] or settings.get("eval_every") == "0"
+    is_stale = len(evaluations) and has_no_more and evaluations[-1, 0] < end[0]
+    is_evaluated = len(evaluations) and not (is_stale and len(last))
+    if is_stale:
+        notes.append(f"was last evaluated at step {evaluations[-1, 0]:,.0f}, of {end[0]:,.0f}.")
+    step, seconds, score = evaluations[-1] if is_evaluated else (*end, last[:, 2].mean())
+    actions = _read_table(run, "actions", ["action", "repeat", "count"])
+    own_script = source.own_script(meta)
+    return Record(
+        name=name,
+        script=own_script.stem if own_script else meta["script"],
+        settings=settings,
+        finished=meta["finished"],
+        step=int(step),
+        seconds=float(seconds),
+        score=float(score),
+        scored_by=EVALUATION if is_evaluated else TRAINING,
+        curve=_curve(episodes[:, :4], end),
+        options=np.nansum(last[:, 4:], axis=0).astype(int).reshape(-1, 2).tolist(),
+        actions=np.nan_to_num(actions[actions[:, 0] == step, 1:]).astype(int).tolist(),
+        evaluations=evaluations.tolist(),
+        metrics={key: curve for key in metrics if (curve := _metric(run, key, end))},
+        notes=notes,
+    )
+
+
+def _metric(run: Path, name: str, end: np.ndarray) -> list[list[float]]:
+    """Of COLUMN or of LOG.COLUMN."""
+    log, _, column = name.partition(".")
+    logs, column = ([log], column) if log in _LOGS and column else (_LOGS, name)
+    having = next((log for log in logs if column in _columns(run, log)), None)
+    return _curve(_timed(run, having, column), end) if having else []
+
+
+def _curve(rows: np.ndarray, end: np.ndarray) -> list[list[float]]:
+    """The rows' means over equal stretches of the steps up to `end`, which is a step and a time."""
+    stretches = np.ceil(rows[:, 0] / max(1, end[0]) * STRETCHES)
+    points = [
+        np.ma.masked_invalid(rows[stretches == stretch]).mean(0).filled(math.nan)
+        for stretch in np.unique(stretches)
+    ]
+    if points and stretches[-1] < STRETCHES:
+        points.append([*end, *points[-1][2:]])  # or a long last episode would drop its run
+    return [[float(f"{value:.5g}") for value in point] for point in points]
