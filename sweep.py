@@ -14,19 +14,29 @@ from pixelplay.commands import TRAINING_SCRIPTS, PlainParser, exit_status, whole
 
 def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
     _refuse_idle_flags(arguments)
-    commands.run_sweep(
-        arguments.script,
-        arguments.out,
-        games=arguments.env,
-        seeds=arguments.seeds,
-        varied=arguments.vary,
-        shared_flags=shared_flags,
-        at_once=arguments.jobs,
-        cores_per_run=arguments.cores_per_run,
-        cluster=_cluster(arguments) if arguments.slurm else None,
-        wait=not arguments.no_wait,
-        dry_run=arguments.dry_run,
-    )
+    common = {
+        "games": arguments.env,
+        "seeds": arguments.seeds,
+        "shared_flags": shared_flags,
+        "at_once": arguments.jobs,
+        "cores_per_run": arguments.cores_per_run,
+        "dry_run": arguments.dry_run,
+    }
+    if arguments.search:
+        counts = {"trials": arguments.trials or 20, "fresh_seeds": arguments.fresh_seeds or 3}
+        commands.run_search(
+            arguments.script, arguments.out, searched=arguments.search, **counts, **common
+        )
+    else:
+        cluster = _cluster(arguments) if arguments.slurm else None
+        commands.run_sweep(
+            arguments.script,
+            arguments.out,
+            varied=arguments.vary,
+            cluster=cluster,
+            wait=not arguments.no_wait,
+            **common,
+        )
 
 
 def _cluster(arguments: argparse.Namespace) -> commands.SlurmRequest:
@@ -45,6 +55,12 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
     for name in ("partition", "minutes", "memory_gb", "gpus_per_run", "slurm_option", "no_wait"):
         if getattr(arguments, name) and not arguments.slurm:
             raise UsageError(f"--{name.replace('_', '-')} is for a cluster: add --slurm.")
+    if (arguments.trials or arguments.fresh_seeds) and not arguments.search:
+        raise UsageError("--trials and --fresh-seeds are for a --search.")
+    if arguments.search and arguments.vary:
+        raise UsageError("--search takes lists too. Move the values of --vary there.")
+    if arguments.search and arguments.slurm:
+        raise UsageError("--search runs on one machine. Leave out --slurm, and submit it as a job.")
 
 
 def _parser() -> PlainParser:
@@ -61,6 +77,13 @@ def _parser() -> PlainParser:
     add("--jobs", type=count, metavar="N", help="runs at once (default: as many as fit)")
     add("--cores-per-run", type=count, metavar="N", help="(default: an equal share; 1 on Slurm)")
     add("--dry-run", action="store_true", help="check every run, print its command and stop")
+
+    add = parser.add_argument_group("Searching").add_argument
+    add("--search", nargs="+", action="extend", default=[], metavar="FLAG=LOW:HIGH[:log]|A,B",
+        help="tune these settings with Optuna, for the best last evaluation")  # fmt: skip
+    add("--trials", type=count, metavar="N", help="settings to try (default: 20)")
+    add("--fresh-seeds", type=count, metavar="N",
+        help="on which the best settings and the start are then compared (default: 3)")  # fmt: skip
 
     add = parser.add_argument_group("Slurm").add_argument
     add("--slurm", action="store_true", help="submit the runs as a job array")

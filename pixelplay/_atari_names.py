@@ -48,6 +48,12 @@ def anchor_scores() -> dict[str, tuple[float, float]]:
         return {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(file)}
 
 
+def anchors(game: str) -> tuple[float, float] | None:
+    """The scores of random and of human play, if the game is one of those 57."""
+    rom = find_rom(game)
+    return anchor_scores().get(rom.id) if rom else None
+
+
 def games_in(name: str) -> list[str]:
     """Those of `atari5`, `atari26` or `atari57`. Any other name is one game's."""
     sets = {"atari5": _ATARI_5.split(), "atari26": _ATARI_26.split(), "atari57": anchor_scores()}

@@ -6,7 +6,7 @@ from pixelplay._paths import writable_file
 from pixelplay._report.writing import write_report
 from pixelplay._settings.flags import Parser, PlainParser, whole_number
 from pixelplay._settings.presets import TRAINING_SCRIPTS
-from pixelplay._sweep.running import run_sweep
+from pixelplay._sweep.running import run_search, run_sweep
 from pixelplay._sweep.slurm import Request as SlurmRequest
 from pixelplay._sweep.slurm import sbatch_options
 from pixelplay._system.devices import tune_process
@@ -18,6 +18,7 @@ __all__ = [
     "SlurmRequest",
     "exit_status",
     "protocol_of",
+    "run_search",
     "run_sweep",
     "sbatch_options",
     "tune_process",

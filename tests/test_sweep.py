@@ -190,3 +190,10 @@ def test_a_requeued_job_saves_and_resumes_on_a_real_slurm(tmp_path, tmp_path_fac
     assert [0 < resume["step"] < 30_000 for resume in meta(requeued)["resumes"]] == [True]
     jobs = json.loads((tmp_path / "out/slurm/jobs.json").read_text())
     assert sorted(jobs.values()) == ["1_0", "1_1"]  # the repeat submitted nothing
+
+
+def test_files_that_a_flag_makes_alike_are_refused(tmp_path, capsys):
+    (tmp_path / "a.yaml").write_text("lr: 0.1")
+    (tmp_path / "b.yaml").write_text("lr: 0.2")
+    assert call("sweep", "train_dqn --out out --vary config=a.yaml,b.yaml -- --lr 0.01") == 2
+    assert "would be the same run" in capsys.readouterr().err

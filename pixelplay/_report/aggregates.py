@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pixelplay._atari_names import anchors
 from pixelplay._report import statistics
-from pixelplay._report.groups import Study, anchors, normalised
+from pixelplay._report.groups import Study, normalised
 from pixelplay._report.records import SCORE, SECONDS, STEP, STRETCHES
 from pixelplay._report.statistics import Interval
 

@@ -6,19 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelplay._atari_names import anchor_scores, find_rom
+from pixelplay._atari_names import anchors
 from pixelplay._errors import UsageError
 from pixelplay._report.baselines import SAME_STEP, Baseline, Curve
 from pixelplay._report.labels import PROTOCOL, differ, game_of, labels_of, natural, new_names
 from pixelplay._report.records import TRAINING, Record
 
 _ANCHORS_CAP = "108000"  # frames in an episode, when the random and human scores were taken
-
-
-def anchors(game: str) -> tuple[float, float] | None:
-    """The scores of random and of human play, for the 57 Atari games that have them."""
-    rom = find_rom(game)
-    return anchor_scores().get(rom.id) if rom else None
 
 
 def normalised(game: str, scores: np.ndarray) -> np.ndarray | None:

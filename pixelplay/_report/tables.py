@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pixelplay._atari_names import anchors
 from pixelplay._report.aggregates import Aggregates
 from pixelplay._report.formats import Estimate, Table
-from pixelplay._report.groups import Published, Study, anchors, normalised
+from pixelplay._report.groups import Published, Study, normalised
 from pixelplay._report.records import SCORE, Record
 from pixelplay._report.statistics import Interval
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from pixelplay._errors import Interrupted, UsageError
 from pixelplay._run import folder
 from pixelplay._run.stopping import StopRequests
 from pixelplay._sweep.plan import Job, holding
-from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, STOPPED, WAITING, Status
+from pixelplay._sweep.status import FAILED, FINISHED, PRUNED, RUNNING, STOPPED, Status
+from pixelplay._system.console import say
 from pixelplay._system.machine import allowed_cores
 
 _POLL_SECONDS = 0.5
@@ -75,36 +77,53 @@ def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
         )
 
 
-def run_jobs(jobs: list[Job], out: Path, slots: list[Slot]) -> None:
+def run_jobs(
+    jobs: list[Job],
+    out: Path,
+    slots: list[Slot],
+    steer: Callable[[Status, bool], None] = lambda *_: None,
+) -> Status:
+    """`steer(status, has_room)` may add jobs, and prune them."""
     running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}  # by slot
+    ending: set[str] = set()  # pruned, and told once: a second signal would stop their saving
+
+    def settle(job: Job, failed: bool) -> None:
+        if status.states[job.name] != PRUNED:
+            status.set(job, _outcome(job, failed))
+
     with holding(out), StopRequests(None) as stop, Status(jobs) as status:
         (out / _SHARE).write_text(f"{len(slots[0].cores)}\n")
-        waiting = [job for job in jobs if status.states[job.name] == WAITING]
         try:
-            while (waiting or running) and not stop.requested:
+            while not stop.requested:
+                steer(status, len(running) + len(status.waiting) < len(slots))
+                if not (running or status.waiting):
+                    break
                 for index in (index for index in range(len(slots)) if index not in running):
                     # A run of a sweep that was killed may still be saving.
-                    free = (job for job in waiting if not folder.is_locked(job.run_dir))
+                    free = (job for job in status.waiting if not folder.is_locked(job.run_dir))
                     if job := next(free, None):
-                        waiting.remove(job)
                         running[index] = job, _start(job, slots[index])
                         status.set(job, RUNNING)
                 status.refresh()
                 time.sleep(_POLL_SECONDS)
                 for index, (job, process) in list(running.items()):
                     if process.poll() is not None and not stop.requested:
-                        status.set(job, _outcome(job, failed=process.returncode != 0))
+                        settle(job, failed=process.returncode != 0)
                         del running[index]
+                    elif status.states[job.name] == PRUNED and job.name not in ending:
+                        ending.add(job.name)
+                        process.terminate()
         finally:
             for _, process in running.values():
                 process.terminate()
             for job, process in running.values():
                 with contextlib.suppress(Interrupted):  # asked again: the user will not wait
                     process.wait()
-                status.set(job, _outcome(job, failed=process.returncode in (1, 2)))
-    status.conclude(out)
+                settle(job, failed=process.returncode in (1, 2))
     if stop.signal_number:
+        say("Repeat the command to carry on.")
         raise Interrupted(stop.signal_number)
+    return status
 
 
 def _outcome(job: Job, failed: bool) -> str:

@@ -21,7 +21,7 @@ from pixelplay._atari_names import games_in
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
 from pixelplay._settings.common import LogSettings
-from pixelplay._settings.fields import declared, plain
+from pixelplay._settings.fields import Declared, declared, plain
 from pixelplay._settings.files import read_settings
 from pixelplay._system.console import warn
 
@@ -48,7 +48,8 @@ class Job:
     script: Path
     flags: list[str]
     seed: int
-    steps: int = 0  # these two are known once it has been checked
+    game: str = ""  # these three are known once it has been checked
+    steps: int = 0
     episodes: int | None = None
 
     @property
@@ -140,32 +141,40 @@ def make_jobs(
 
 
 def _axis(text: str, settings_class: type) -> tuple[str, list[_Choice]]:
-    name, _, values = text.partition("=")
-    name, known = name.strip().lstrip("-").lower().replace("-", "_"), declared(settings_class)
+    word, _, values = text.partition("=")
     texts = [value.strip() for value in values.split(",")]
     if not all(texts):
         raise UsageError(f"--vary takes FLAG=A,B, such as lr=1e-4,3e-4, not {text!r}.")
-    if name in ("env", "seed"):
-        raise UsageError("games and seeds have flags of their own: --env and --seeds.")
-    if name == "config":
+    if word.strip().lstrip("-").lower() == "config":
         files = [_Choice(f"config={_folder_name(file)}", ("--config", file)) for file in texts]
         return "--config", files
+    _, entry = setting_named(word, settings_class, "--vary")
+    spellings = (spelling(plain(entry.parse(text, f"--vary {entry.flag[2:]}"))) for text in texts)
+    return entry.flag, [
+        _Choice(f"{entry.flag[2:]}={_folder_name(each)}", (flag_for(entry, each),))
+        for each in spellings
+    ]
+
+
+def setting_named(word: str, settings_class: type, where: str) -> tuple[str, Declared]:
+    name, known = word.strip().lstrip("-").lower().replace("-", "_"), declared(settings_class)
+    if name in ("env", "seed"):
+        raise UsageError("games and seeds have flags of their own: --env and --seeds.")
     if name not in known or known[name].flag in _OURS:
-        raise UsageError(f"--vary: the script has no setting {name!r}.{suggestion(name, known)}")
-    entry, choices = known[name], []
-    for value in (plain(entry.parse(text, f"--vary {entry.flag[2:]}")) for text in texts):
-        spelling = _spelling(value)
-        flag = f"{entry.flag}={spelling}"
-        if entry.kind is bool:
-            flag = entry.flag if value else f"--no-{entry.flag[2:]}"
-        choices.append(_Choice(f"{entry.flag[2:]}={_folder_name(spelling)}", (flag,)))
-    return entry.flag, choices
+        raise UsageError(f"{where}: the script has no setting {name!r}.{suggestion(name, known)}")
+    return name, known[name]
 
 
-def _spelling(value: Any) -> str:
+def flag_for(entry: Declared, spelt: str) -> str:
+    if entry.kind is bool:
+        return entry.flag if spelt == "true" else f"--no-{entry.flag[2:]}"
+    return f"{entry.flag}={spelt}"
+
+
+def spelling(value: Any) -> str:
     """One for each value, so that 0.020 and 2e-2 name the same run."""
     if isinstance(value, list):
-        return ",".join(map(_spelling, value)) or "none"
+        return ",".join(map(spelling, value)) or "none"
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
@@ -193,7 +202,7 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
                 f"{twin} and {job.name} would be the same run. A flag after the -- wins over a "
                 "--config file. Nothing was started."
             )
-        job.steps, job.episodes = config["steps"], config["episodes"]
+        job.game, job.steps, job.episodes = config["env"], config["steps"], config["episodes"]
         if folder.holds_run(job.run_dir):
             _require_same_run(job, config, script.Settings)
         else:
@@ -216,6 +225,12 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
 
 def settings_of(script: ModuleType, job: Job) -> dict[str, Any]:
     return yaml.safe_load(_call(script, job, "--print-config")[0])
+
+
+def bearing_on_learning(config: dict[str, Any]) -> dict[str, Any]:
+    """And on how a search compares runs."""
+    free = _MAY_CHANGE - {"steps", "episodes", "env", "eval_every", "eval_episodes"}
+    return {name: value for name, value in config.items() if name not in free}
 
 
 def _call(script: ModuleType, job: Job, flag: str) -> tuple[str, str]:

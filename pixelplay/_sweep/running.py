@@ -1,9 +1,10 @@
-"""A whole sweep: finding its script, checking its runs, and starting them."""
+"""A whole sweep or search: finding its script, checking its runs, and starting them."""
 
 from pathlib import Path
 
 from pixelplay._run.source import find_script, import_script
 from pixelplay._sweep import local, plan, slurm
+from pixelplay._sweep.search import Search
 from pixelplay._system.console import plural, say
 
 
@@ -34,4 +35,23 @@ def run_sweep(
     elif cluster:
         slurm.run_jobs(jobs, out, cluster, wait)
     else:
-        local.run_jobs(jobs, out, slots)
+        local.run_jobs(jobs, out, slots).conclude(out)
+
+
+def run_search(
+    script: str,
+    out: Path,
+    *,
+    games: list[str],
+    seeds: list[int],
+    searched: list[str],
+    shared_flags: list[str],
+    trials: int,
+    fresh_seeds: int,
+    at_once: int | None = None,
+    cores_per_run: int | None = None,
+    dry_run: bool = False,
+) -> None:
+    module, out = import_script(find_script(script)), out.expanduser().absolute()
+    search = Search(module, out, games, seeds or [1], shared_flags, searched, trials, fresh_seeds)
+    search.run(lambda runs: local.slots_for(runs, out, at_once, cores_per_run), dry_run)

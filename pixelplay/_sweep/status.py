@@ -18,7 +18,15 @@ from pixelplay._sweep.plan import Job
 from pixelplay._system.console import say
 
 WAITING, RUNNING, FINISHED, STOPPED, FAILED = "waiting", "running", "finished", "stopped", "failed"
-_COLOURS = {RUNNING: "cyan", FAILED: "red", STOPPED: "yellow", WAITING: "dim", FINISHED: "green"}
+PRUNED = "pruned"
+_COLOURS = {
+    RUNNING: "cyan",
+    FAILED: "red",
+    STOPPED: "yellow",
+    WAITING: "dim",
+    FINISHED: "green",
+    PRUNED: "dim",
+}
 _TAIL_BYTES = 16_384
 
 
@@ -27,6 +35,10 @@ def _last_lines(path: Path) -> list[str]:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
         return file.read().decode(errors="replace").rstrip().splitlines()
     return []
+
+
+def last_words(job: Job) -> str:
+    return f"{job.log}: {(_last_lines(job.log) or ['no output'])[-1]}"
 
 
 def _latest_row(path: Path, needed: str) -> dict[str, str]:
@@ -46,10 +58,19 @@ def _number(row: dict[str, str], name: str, form: str) -> str:
 
 class Status:
     def __init__(self, jobs: list[Job]) -> None:
-        self._jobs = {job.name: job for job in jobs}
-        self.states = {job.name: FINISHED if job.is_finished() else WAITING for job in jobs}
+        self._jobs: dict[str, Job] = {}
+        self.states: dict[str, str] = {}
+        self.add(jobs)
         self._console = Console(highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
+
+    def add(self, jobs: list[Job]) -> None:
+        self._jobs |= {job.name: job for job in jobs}
+        self.states |= {job.name: FINISHED if job.is_finished() else WAITING for job in jobs}
+
+    @property
+    def waiting(self) -> list[Job]:
+        return [self._jobs[name] for name, state in self.states.items() if state == WAITING]
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -63,7 +84,8 @@ class Status:
             self._console.width = 10_000  # so that a log has no cut names
         with self._console.capture() as table:
             self._console.print(self._table(list(self.states)))
-        say(table.get().rstrip("\n"))
+        if self.states:
+            say(table.get().rstrip("\n"))
 
     def set(self, job: Job, state: str) -> None:
         if state != self.states[job.name] and not self._console.is_terminal:
@@ -102,18 +124,17 @@ class Status:
             )
         return table
 
-    def conclude(self, out: Path) -> None:
+    def conclude(self, out: Path, among: list[Job] | None = None) -> None:
         """Say what to do next, and fail if any run did."""
-        failed = [self._jobs[name] for name, state in self.states.items() if state == FAILED]
+        jobs = among or list(self._jobs.values())
+        failed = [job for job in jobs if self.states[job.name] == FAILED]
         if failed:
-            causes = [
-                f"\n  {job.log}: {(_last_lines(job.log) or ['no output'])[-1]}" for job in failed
-            ]
+            causes = [f"\n  {last_words(job)}" for job in failed]
             raise RunError(
                 f"{len(failed)} of {len(self.states)} runs failed. Repeat the command to resume "
                 f"them. Their logs end:{''.join(causes)}"
             )
-        if set(self.states.values()) == {FINISHED}:
+        if all(self.states[job.name] == FINISHED for job in jobs):
             installed = Path(sys.argv[0]).name != "sweep.py"
             command = "pixelplay report" if installed else "python report.py"
             say(f"Next: {command} {shlex.quote(str(out))} --out report")
