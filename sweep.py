@@ -7,6 +7,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pixelplay import UsageError, commands
 from pixelplay.commands import TRAINING_SCRIPTS, PlainParser, exit_status, whole_number
@@ -23,7 +24,10 @@ def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
         "dry_run": arguments.dry_run,
     }
     if arguments.search:
-        counts = {"trials": arguments.trials or 20, "fresh_seeds": arguments.fresh_seeds or 3}
+        counts: dict[str, Any] = {
+            "trials": arguments.trials or 20,
+            "fresh_seeds": arguments.fresh_seeds or 3,
+        }
         commands.run_search(
             arguments.script, arguments.out, searched=arguments.search, **counts, **common
         )

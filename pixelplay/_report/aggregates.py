@@ -40,7 +40,7 @@ def aggregate(study: Study, resamples: int) -> Aggregates:
         for label, games in study.groups.items()
     }
     # The widest set of games that a group has, so that one small group does not shrink it for all.
-    games = sorted(max((list(filter(anchors, each)) for each in raw.values()), key=len))
+    games = max((sorted(filter(anchors, each)) for each in raw.values()), key=len)
     for label, points in study.published.items():
         raw[label] = {game: np.array([point.score]) for game, point in points.items()}
     scores: dict[str, statistics.Scores] = {}

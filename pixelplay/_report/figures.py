@@ -53,7 +53,7 @@ class Drawing(NamedTuple):
 
 
 def draw(study: Study, aggregates: Aggregates, metrics: Sequence[str]) -> list[Drawing]:
-    styles = {
+    styles: _Styles = {
         label: {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
         for index, label in enumerate(study.groups)
     }
@@ -164,7 +164,7 @@ def _plot(study: Study, styles: _Styles, plot: _Plot) -> Drawing | None:
     for axes, (game, groups) in zip(panels, lines.items(), strict=True):
         for label, points in groups.items():
             _band(axes, points, styles[label])
-        end = max(curve[-1, 0] for curves in groups.values() for curve in curves)
+        end = max(run.step for runs in study.on(game).values() for run in runs)
         for agent, curves in published.items():
             if game in curves:
                 _published(axes, curves[game].steps, curves[game].scores, end, styles[agent])
@@ -216,14 +216,14 @@ def _aggregate_curves(study: Study, aggregates: Aggregates, styles: _Styles) -> 
     )
     for x, word in ((STEP, "steps"), (SECONDS, "time")):
         curves = aggregates.curves[x]
-        if not (
-            ends := [places[-1] for label, (places, _) in curves.items() if label in study.groups]
-        ):
+        ours = [study.groups[label] for label in curves if label in study.groups]
+        if not ours:
             continue
+        end = max(min(run.step for g in aggregates.games for run in games[g]) for games in ours)
         figure, (axes,) = _panels([""], {label: styles[label] for label in curves})
         for label, (places, (value, low, high)) in curves.items():
             if label not in study.groups:
-                _published(axes, places, value, max(ends), styles[label])
+                _published(axes, places, value, end, styles[label])
                 continue
             places = places / (60 if x == SECONDS else 1)
             axes.plot(places, value, **styles[label])

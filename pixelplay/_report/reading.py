@@ -87,9 +87,8 @@ def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
             "+".join(entry["sha256"][:8] for entry in version.values())
             for version in [*source.earlier_sources(meta), files]
         )
-    parent = meta.get("parent")
-    is_child = isinstance(parent, dict)
-    settings["parent"] = f"{parent.get('run')}@{parent.get('step')}" if is_child else "null"
+    if isinstance(parent := meta.get("parent"), dict):
+        settings["parent"] = f"{parent.get('run')}@{parent.get('step')}"
     return settings
 
 

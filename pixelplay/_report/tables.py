@@ -94,7 +94,7 @@ def _games(study: Study, aggregates: Aggregates) -> Table:
         for label, interval in found.items():
             value, low, high = map(float, interval)
             ends = (low, high) if high - low > 1e-12 else (None, None)
-            cells[label] = Estimate(value, *ends, is_best=value == best and len(found) > 1)
+            cells[label] = Estimate(value, *ends, value == best and len(found) > 1)
         return cells
 
     means, summaries = aggregates.means, aggregates.summaries

@@ -153,10 +153,8 @@ class Store:
         self._learner.copy_to_target()  # for a run that had none until now
         self._load_parts(state, reseeded)
         self.saved_step = weights["step"]
-        self.seen = (
-            state.get("seen_step", weights["step"]),
-            state.get("seen_episodes", state["episodes"]),
-        )
+        seen = {"seen_step": weights["step"], "seen_episodes": state["episodes"]} | state
+        self.seen = seen["seen_step"], seen["seen_episodes"]
         return Counts(weights["step"], state["episodes"], state["seconds"])
 
     def _load_parts(self, state: dict[str, Any], reseeded: bool) -> None:
