@@ -61,14 +61,16 @@ def shown(value: Any) -> str:
     return "" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value)
 
 
-def lines_of(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """The heading and the rows. `bold` is a pattern with %s, for the best estimates."""
+def lines_of(
+    table: Table, escape: Callable[[str], str], bold: str, interval: str = " %s"
+) -> list[list[str]]:
+    """The heading and the rows. The patterns dress the best estimates, and any interval."""
 
     def cell(value: Any) -> str:
-        if not (isinstance(value, Estimate) and value.is_best):
+        if not isinstance(value, Estimate):
             return escape(shown(value))
-        mean, space, interval = escape(shown(value)).partition(" ")
-        return bold % mean + space + interval
+        mean, _, ends = escape(shown(value)).partition(" ")
+        return (bold % mean if value.is_best else mean) + (ends and interval % ends)
 
     columns = table.columns
     return [list(map(cell, columns)), *([cell(row[n]) for n in columns] for row in table.rows)]

@@ -78,7 +78,7 @@ class Study:
         else:
             runs.append(record)
 
-    def _budgets(self) -> list[dict[str, int]]:
+    def budgets(self) -> list[dict[str, int]]:
         """The steps on each game, once for all the groups that agree in them."""
         budgets: list[dict[str, int]] = []
         for games in self.groups.values():
@@ -114,7 +114,7 @@ class Study:
                     ] = 1
         self.notes += notes
 
-        budgets = self._budgets()
+        budgets = self.budgets()
         for budget in budgets:
             label = agent if len(budgets) == 1 else f"{agent} at {max(budget.values()):,}"
             while label in self.published:

@@ -18,9 +18,11 @@ p { color: #4c5561; max-width: 54rem; margin: .3rem 0 .8rem; }
 img { max-width: 100%; }
 .wide { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #dde1e6; }
+th, td { padding: .2rem .55rem; text-align: right; border-bottom: 1px solid #dde1e6; }
 th { border-color: #1c2128; }
-td { white-space: nowrap; }
+td { white-space: nowrap; vertical-align: top; }
+small { display: block; color: #4c5561; font-size: 11px; line-height: 1.1; }
+thead { font-size: 13px; vertical-align: bottom; }
 tfoot { border-top: 2px solid #1c2128; }
 .text { text-align: left; }
 ul { background: #fff7df; border-left: 4px solid #d9a400; padding: .6rem 1rem .6rem 2rem;
@@ -62,7 +64,7 @@ def _table(table: Table) -> str:
         texts = ("".join(f"<{tag}{kind}>{text}</{tag}>" for kind, text in line) for line in cells)
         return "".join(f"<tr>{text}</tr>\n" for text in texts)
 
-    head, *body = lines_of(table, escape, "<b>%s</b>")
+    head, *body = lines_of(table, escape, "<b>%s</b>", " <small>%s</small>")
     rule = len(body) - table.footer
     content = (
         f'<div class="wide"><table><thead>{rows("th", [head])}</thead>'

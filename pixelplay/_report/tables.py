@@ -107,6 +107,8 @@ def _games(study: Study, aggregates: Aggregates) -> Table:
         for name in next(iter(summaries.values()), ())
     ]
     caption = f"The mean over seeds, with the highest in bold. {_BOOTSTRAP}"
+    if len(study.budgets()) > 1:
+        caption += " The methods were scored at different steps, which `summary` gives."
     if study.published:
         caption += " A baseline's aggregates are over its games' means, not over its runs."
     return Table("games", "Games by methods", caption, rows + below, footer=len(below))
