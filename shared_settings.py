@@ -78,9 +78,7 @@ class ReplaySettings(QLearningSettings):
                                        needs=_PRIORITIZED)
     importance_exponent: float = setting(0.4, "strength of that correction at first", at_least=0,
                                          at_most=1, needs=_WEIGHTED)
-    importance_end: float = setting(1.0, "its strength in the end", at_least=0, at_most=1,
-                                    needs=_WEIGHTED)
-    importance_steps: int | None = setting(None, "steps until it gets there", at_least=1,
+    importance_steps: int | None = setting(None, "steps until its last strength", at_least=1,
                                            horizon=True, needs=_WEIGHTED)
 
     num_envs: int = 16
@@ -97,11 +95,11 @@ class ReplaySettings(QLearningSettings):
     def longest_n(self) -> int:
         return self.n_step
 
-    def beta_at(self, step: int) -> float:
+    def beta_at(self, step: int, end: float = 1.0) -> float:
         """The exponent of the importance weights."""
         if not self.importance_weights:
             return 0.0
-        return linear(self.importance_exponent, self.importance_end, step, self.importance_steps)
+        return linear(self.importance_exponent, end, step, self.importance_steps)
 
 
 @dataclass(kw_only=True)

@@ -87,9 +87,8 @@ class Settings(shared_settings.ReplaySettings):
                                  needs=_ANNEALED)
     shift: int = setting(0, "most pixels that a screen is moved along each axis, at random, to "
                          "learn from", at_least=0, at_most=100, families=PIXEL_FAMILIES)
-    shift_starts: int = setting(0, "steps played before the first shift", at_least=0,
-                                families=PIXEL_FAMILIES,
-                                needs=("--shift", lambda settings: settings.shift))
+    importance_end: float = setting(1.0, "--importance-exponent in the end", at_least=0, at_most=1,
+                                    needs=("--prioritized", lambda settings: settings.prioritized))
     gradient_steps: int = setting(1, "updates for each --train-every steps", at_least=1)
 
     dueling: bool = True
@@ -210,9 +209,9 @@ def train(settings: Settings, run: Run) -> None:
         choose = functools.partial(network.choose_from, q, None, greedy=False)
         return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
 
-    def update(shifts: bool, lr: float, n: float, gamma: float, beta: float) -> dict[str, Tensor]:
+    def update(lr: float, n: float, gamma: float, beta: float) -> dict[str, Tensor]:
         batch = buffer.sample(settings.batch_size, n, gamma, beta)
-        if shifts:
+        if settings.shift:
             batch = batch._replace(
                 inputs=shifted(batch.inputs), next_inputs=shifted(batch.next_inputs)
             )
@@ -244,11 +243,7 @@ def train(settings: Settings, run: Run) -> None:
             warn("without --noisy nothing explores. Add --epsilon-start 1 --epsilon-end 0.01.")
         if settings.n_step == 1 < settings.longest_n:
             warn(f"n starts at {settings.n_step_start}. For 1 throughout, add --anneal-steps 0.")
-        act = run.captured(act, explorer)
-        plain_update, shifted_update = (
-            run.captured(functools.partial(update, shifts), optimizer, buffer)
-            for shifts in (False, settings.shift > 0)
-        )
+        act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
         buffer.begin(games.inputs)
         episode_values = monitors.EpisodeValues(len(games), device)
         target_clock = monitors.TargetClock(settings, *run.seen)
@@ -261,10 +256,9 @@ def train(settings: Settings, run: Run) -> None:
             games.send(choice)
 
             # Learn from the replay, while the games play on other cores.
-            learn = plain_update if run.step < settings.shift_starts else shifted_update
             for _ in range(updates):
-                metrics = learn(run.lr, now["n_step"], now["gamma"], settings.beta_at(run.step))
-                run.metrics.add(**metrics)
+                beta = settings.beta_at(run.step, settings.importance_end)
+                run.metrics.add(**update(run.lr, now["n_step"], now["gamma"], beta))
 
             # Record what the actions led to.
             step = games.receive()

@@ -35,8 +35,6 @@ grids:
 
 atari:
   gamma: 0.997
-  shift: 1
-  shift_starts: 200k
 
 doom:
   resolution: 30x40

@@ -24,7 +24,6 @@ pixels:
 
 atari:
   shift: 2
-  shift_starts: 0
 
 doom:
   resolution: 60x80
