@@ -39,6 +39,8 @@ def describe(name: str, other_games: Iterable[str]) -> GameInfo:
         actions = gym_spaces.Actions(getattr(env, "action_space", None))
         first, info = _reset(env, seed=0)
         defaults, facts = _own_protocol(env)
+        if (file := Path(name.rpartition(":")[0])).suffix == ".py":
+            facts["files"] = facts.get("files", {}) | engines.hashes([file.expanduser()])
         mask = gym_spaces.mask_in(first, info)
         defaults["action_mask"] = mask is not None
         readings: dict[str, GameInfo | str] = {"legacy": _as_first_released(name, env)}

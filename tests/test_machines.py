@@ -165,6 +165,7 @@ def test_a_command_that_starts_from_a_checkpoint_can_be_repeated(run, tmp_path, 
     assert same_tensors(weights(new), weights(run))
     succeed("train_dqn", "--resume run --steps 80", flags)
     assert [resume["step"] for resume in meta(new)["resumes"]] == [20]
+    assert call("train_dqn", "--resume typo", flags) == 2
 
 
 def test_steps_past_a_learning_rate_of_zero_are_refused(run, capsys):

@@ -291,7 +291,7 @@ def test_atari_through_gymnasium_says_its_true_protocol(game, run, capsys):
     printed = capsys.readouterr().out
     assert "skip 4, sticky 0.25" in printed
     assert "not sticky" not in printed
-    assert meta(run)["game"]["files"].keys() == {"pong.bin"}
+    assert meta(run)["game"]["files"].keys() - {GAMES.name} == {"pong.bin"}
 
 
 def test_vizdooms_own_wrapper_is_a_picture_with_variables_beside_it():

@@ -103,12 +103,12 @@ def test_a_copy_logs_columns_and_draws_streams_of_its_own(run, tmp_path):
 
 def test_a_copy_has_its_origins_presets_less_the_settings_that_it_dropped(tmp_path, capsys):
     mine = copy_of_dqn(
-        tmp_path / "mine.py", 'launch("train_dqn"', 'launch("mine"', "n_step", "horizon"
+        tmp_path / "mine.py", 'launch("train_dqn"', 'launch("mine"', "shift_starts", "shift_from"
     )
     assert mine("--preset fast --print-config") == 0
     printed = capsys.readouterr()
     assert "batch_size: 64" in printed.out
-    assert "also sets n_step" in printed.err
+    assert "also sets shift_starts" in printed.err
 
 
 def test_the_quantile_example_learns_a_known_value(run):

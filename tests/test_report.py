@@ -1,6 +1,7 @@
 """report.py, on run folders whose scores are known."""
 
 import html
+import itertools
 import json
 import re
 import shutil
@@ -9,7 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 import yaml
-from helpers import call, contents, rows, succeed, tiny
+from helpers import call, contents, meta, rows, succeed, tiny
 
 from pixelplay._report import figures, page, statistics
 
@@ -205,7 +206,7 @@ def test_a_warm_start_and_a_changed_discount_are_not_plain_seeds(tmp_path, capsy
     succeed("train_dqn", "--resume runs/changed --gamma 0.99 --steps 200")
     assert summary(tmp_path, "group") == [
         (f"parent={tmp_path / 'runs/plain'}@200 gamma=0.99",),
-        ("parent=none gamma=0.1 then 0.99",),
+        ("parent=none gamma=0.1 to step 200 then 0.99",),
         ("parent=none gamma=0.99",),
     ]
     assert "gamma changed from 0.1 to 0.99 at step 196" in capsys.readouterr().err
@@ -314,6 +315,7 @@ def test_a_baseline_as_spreadsheets_save_it(text, tmp_path):
         ("--baseline b.csv", "game;step;score\nPong;5;1.234", "line 2: 1.234 has two readings"),
         ("--baseline b.csv", "game,step,score\nPong,1,000,3", "more cells"),
         ("--baseline b.csv", "game,step,score\nPong,5,n/a", "found 'n/a'"),
+        ("--baseline b.csv", "lr,game,step,score\n1,Pong,5,3\n2,Pong,5,4", "of another lr"),
         ("--metric frams", "", "Did you mean frames"),
         ("--rename lr=3=Slow", "", "OLD is one of 'lr=0.001', 'lr=0.01'"),
         ("--rename lr=0.01=lr=0.001", "", "two groups one name"),
@@ -385,3 +387,45 @@ def test_a_metric_and_the_interquartile_mean_are_drawn(tmp_path, monkeypatch):
     # The middle two of the first group's last training scores: -0.9 on Boxing, and 9 on Pong.
     last = drawn["iqm-steps"].figure.axes[0].lines[0].get_ydata()[-1]
     assert last == pytest.approx((-1 / 12 + 29.7 / 35.3) / 2)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_baseline_follows_each_seeds_length(tmp_path, capsys):
+    write_long_run(tmp_path / "runs/a", 1, steps=500_000, env="Breakout", sticky=0.25)
+    write_long_run(tmp_path / "runs/b", 9, steps=1_000_000, env="Breakout", sticky=0.25, seed=2)
+    succeed("report", "runs --out report --baseline dopamine-rainbow bbf")
+    means = [float(row["mean"]) for row in rows(tmp_path / "report", "summary")]
+    assert means == pytest.approx([5, (4.5 + 16.2) / 2, (368 + 426.6) / 2])
+    assert "seeds of 500,000 to 1,000,000 steps" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_baseline_with_our_scores_has_our_aggregates(tmp_path):
+    scores = {"Pong": 0, "Boxing": 90, "Breakout": 5}
+    for (game, score), seed in itertools.product(scores.items(), range(5)):
+        write_run(tmp_path / f"runs/{game}-{seed}", score, env=game, seed=seed)
+    lines = [f"{game},1000,{score}\n" for game, score in scores.items()]
+    (tmp_path / "theirs.csv").write_text("game,step,score\n" + "".join(lines))
+    succeed("report", "runs --out report --baseline theirs.csv")
+    assert all(row["train_dqn"] == row["theirs"] for row in rows(tmp_path / "report", "games"))
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_an_edited_game_is_another_experiment_and_a_parent_for_each_seed_is_not(tmp_path, capsys):
+    for seed, digest in enumerate("aab"):
+        write_run(path := tmp_path / f"runs/{seed}", 1, seed=seed, env="g.py:make")
+        more = {"game": {"files": {"g.py": digest}}, "commit": f"c{seed}"}
+        more["parent"] = {"run": f"/first/seed-{seed}", "step": 5000 + seed}
+        (path / "meta.json").write_text(json.dumps(meta(path) | more))
+    assert summary(tmp_path, "group", "seeds") == [("game_files=a", "2"), ("game_files=b", "1")]
+    assert "pools runs of the commits c0, c1" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_search_is_reported_by_its_fresh_seeds_and_hidden_differences_are_named(tmp_path, capsys):
+    write_run(tmp_path / "runs/trial-1/seed-1", 99, dueling=True)
+    write_run(tmp_path / "runs/fresh/trial-1/seed-2", 5, seed=2, dueling=True)
+    write_run(tmp_path / "runs/fresh/start/seed-2", 1, seed=2, dueling=False, lr=0.5)
+    (tmp_path / "runs/trials.json").write_text("{}")
+    assert summary(tmp_path, "group", "mean") == [("dueling=false", "1"), ("dueling=true", "5")]
+    assert "also differ in lr" in capsys.readouterr().err

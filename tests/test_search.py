@@ -97,6 +97,7 @@ def test_lists_are_tried_once_each_and_a_refused_combination_is_passed_over(tmp_
         ("--search lr=0.1:0.01", "LOW below its HIGH"),
         ("--search gamma=0:1:log", "above 0 for :log"),
         ("--search gamma=0.5:2", "gamma"),
+        ("--search eval-every=100,0", "does not change what is learned"),
         ("--search lr=0.1", "takes A,B"),
         ("--search lrr=1:2", "Did you mean lr"),
         ("--search sticky=0:0.5", "does not apply"),
@@ -117,7 +118,7 @@ def test_a_search_beats_a_poor_start_on_fresh_seeds(tmp_path):
     searched = "--search lr=1e-6:0.1:log gamma=0.5,0.9,0.99 --trials 12"
     shared = "-- --preset fast --steps 15k --eval-every 5k --lr 1e-6 --gamma 0.5"
     succeed("sweep", "train_dqn --out out --env CartPole-v1", searched, shared)
-    succeed("report", "out/fresh --out report")
+    succeed("report", "out --out report")
     start, best = sorted(
         rows(tmp_path / "report", "summary"), key=lambda row: "=0.5" not in row["group"]
     )

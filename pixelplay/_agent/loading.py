@@ -155,8 +155,8 @@ def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool)
         saved = {
             name: value
             for name, value in saved.items()
-            if known[name].rules.fixed
-            or (name not in protocol and game.family in (known[name].rules.families or FAMILIES))
+            if (known[name].rules.fixed or name not in protocol)
+            and game.family in (known[name].rules.families or FAMILIES)
         }
     here = {"device": "cpu", "game_processes": 0} if "device" in known else {}
     return instantiate(kind, game, [saved, asked, here])

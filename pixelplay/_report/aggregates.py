@@ -42,7 +42,8 @@ def aggregate(study: Study, resamples: int) -> Aggregates:
     # The widest set of games that a group has, so that one small group does not shrink it for all.
     games = max((sorted(filter(anchors, each)) for each in raw.values()), key=len)
     for label, points in study.published.items():
-        raw[label] = {game: np.array([point.score]) for game, point in points.items()}
+        # Once for each of our runs, because the count sets how much an IQM trims.
+        raw[label] = {game: np.full(point.runs, point.score) for game, point in points.items()}
     scores: dict[str, statistics.Scores] = {}
     for label, each in raw.items():
         if games and not (lacking := ", ".join(game for game in games if game not in each)):
@@ -126,14 +127,14 @@ def _curve(
 
 
 def _published_curves(study: Study, games: list[str]) -> dict[str, tuple[np.ndarray, Interval]]:
-    found = {}
+    found, seeds = {}, {game: max(map(len, study.on(game).values())) for game in games}
     for agent, curves in study.curves.items():
         if games and curves.keys() >= set(games):
             steps = np.unique(np.concatenate([curves[game].steps for game in games]))
             table = np.array([[curves[game].at(step) for step in steps] for game in games], float)
             known = np.isfinite(table).all(0)
             scores = [
-                np.asarray(normalised(g, row[known, None]))
+                np.asarray(normalised(g, row[known, None].repeat(seeds[g], 1)))
                 for g, row in zip(games, table, strict=True)
             ]
             if known.any():

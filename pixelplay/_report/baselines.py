@@ -24,7 +24,15 @@ _CREDITS = {
     "btr": "Clark et al. 2025 (MIT): 100 evaluation episodes, seemingly of one seed",
     "bbf": "Schwarzer et al. 2023 (Apache-2.0): 100 evaluation episodes, a run for each budget",
 }
-_OTHER_NAMES = {"env": "game", "steps": "step", "mean": "score", "method": "agent"}
+_OTHER_NAMES = {
+    "env": "game",
+    "steps": "step",
+    "mean": "score",
+    "method": "agent",
+    "algorithm": "agent",
+    "run": "seed",
+}
+_NEEDED = ("game", "step", "score")
 _RULES = ("sticky", "noop_max", "fire_reset", "life_loss_terminal", "max_episode_frames")
 _USUAL = {"frame_skip": 4, "full_action_space": False, "game_mode": None, "difficulty": None}
 SAME_STEP = 0.02  # a run passes its --steps by a little
@@ -56,10 +64,12 @@ class Baseline(NamedTuple):
     credit: str
     games: dict[str, list[Curve]]  # one for each protocol
 
-    def beside(self, game: str, run: Record) -> Curve | None:
-        """The curve whose protocol is nearest to the run's."""
-        curves = self.games.get(game, [])
-        return min(curves, key=lambda curve: len(curve.departures(run) or ()), default=None)
+    def beside(self, game: str, run: Record) -> Curve:
+        """Of the curves that reach the run's step, that whose protocol is nearest to its own."""
+        return min(
+            self.games[game],
+            key=lambda curve: (curve.at(run.step) is None, len(curve.departures(run) or ())),
+        )
 
 
 def load(names: Sequence[str]) -> dict[str, Baseline]:
@@ -87,12 +97,19 @@ def load(names: Sequence[str]) -> dict[str, Baseline]:
 def _read(path: Path) -> dict[str, dict[str, list[Curve]]]:
     """Rows of the same step, such as seeds, are averaged."""
     scores: dict[tuple[str, str, str], dict[float, list[float]]] = defaultdict(dict)
+    firsts: dict[tuple[object, ...], dict[str, str]] = {}
     for row, step, score in _rows(path):
         key = (
             row.get("agent") or path.stem,
             game_named(row["game"]),
             row.get("protocol", "").lower(),
         )
+        first = firsts.setdefault((*key, step, row.get("seed")), row)
+        for name in (name for name in row if row[name] != first[name] and name not in _NEEDED):
+            raise UsageError(
+                f"{path} has two scores for {key[1]} at step {step:,}, of another {name}. "
+                "Tell them apart in a column `agent`, or in `seed` to average them."
+            )
         scores[key].setdefault(step, []).append(score)
     if not scores:
         raise UsageError(f"{path} has no row with a score.")
@@ -101,7 +118,7 @@ def _read(path: Path) -> dict[str, dict[str, list[Curve]]]:
         steps = sorted(by_step)
         means = [np.mean(by_step[step]) for step in steps]
         agents[agent][game].append(Curve(protocol, np.array(steps), np.array(means)))
-    return agents
+    return {agent: dict(games) for agent, games in agents.items()}
 
 
 def _rows(path: Path) -> Iterator[tuple[dict[str, str], float, float]]:
@@ -121,7 +138,7 @@ def _rows(path: Path) -> Iterator[tuple[dict[str, str], float, float]]:
             name if _OTHER_NAMES.get(name) in names else _OTHER_NAMES.get(name, name)
             for name in names
         ]
-        if missing := [name for name in ("game", "step", "score") if name not in names]:
+        if missing := [name for name in _NEEDED if name not in names]:
             raise ValueError(f"there is no column {', '.join(missing)}")
         for cells in reader:
             if any(map(str.strip, cells[len(names) :])):
@@ -138,7 +155,7 @@ def _rows(path: Path) -> Iterator[tuple[dict[str, str], float, float]]:
 
 def _number(cell: str, separator: str, whole: bool) -> float:
     """As a spreadsheet shows it, in a language with a decimal point or a decimal comma."""
-    text = re.sub(r"[\s'’]", "", cell).replace("−", "-")
+    text = re.sub(r"[\s'’](?=\d{3}(?!\d))", "", cell).replace("−", "-")
     if grouped := re.fullmatch(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text):
         mark = grouped[1]
         if whole or grouped[2] or grouped[3] or separator == mark == ",":

@@ -237,10 +237,10 @@ def _aggregate_curves(study: Study, aggregates: Aggregates, styles: _Styles) -> 
 def _band(axes: Axes, curves: list[np.ndarray], style: dict[str, Any]) -> None:
     first, last = min(curve[0, 0] for curve in curves), max(curve[-1, 0] for curve in curves)
     grid, slack = np.linspace(first, last, 4 * STRETCHES), (last - first) / STRETCHES
-    # A run counts for a stretch past its last point, since equal runs never end exactly together.
-    values = np.array(
-        [np.where(grid <= c[-1, 0] + slack, np.interp(grid, *c.T), np.nan) for c in curves]
-    )
+    # A run counts for a stretch past its ends, since equal runs never quite end together.
+    covered = [(grid >= curve[0, 0] - slack) & (grid <= curve[-1, 0] + slack) for curve in curves]
+    values = np.where(covered, [np.interp(grid, *curve.T) for curve in curves], np.nan)
+    grid, values = grid[np.any(covered, 0)], values[:, np.any(covered, 0)]
     axes.plot(grid, np.nanmean(values, 0), marker="o" if first == last else "", **style)
     low, high = np.nanmin(values, 0), np.nanmax(values, 0)
     axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)

@@ -9,7 +9,15 @@ import numpy as np
 from pixelplay._atari_names import anchors
 from pixelplay._errors import UsageError
 from pixelplay._report.baselines import SAME_STEP, Baseline, Curve
-from pixelplay._report.labels import PROTOCOL, differ, game_of, labels_of, natural, new_names
+from pixelplay._report.labels import (
+    PROTOCOL,
+    differ,
+    game_of,
+    labels_of,
+    natural,
+    new_names,
+    unnamed_differences,
+)
 from pixelplay._report.records import TRAINING, Record
 
 _ANCHORS_CAP = "108000"  # frames in an episode, when the random and human scores were taken
@@ -25,9 +33,27 @@ def _same_step(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=SAME_STEP)
 
 
+def _step(runs: list[Record]) -> int:
+    return sum(run.step for run in runs) // len(runs)
+
+
+def _departure(agent: str, curve: Curve, run: Record) -> str | None:
+    if (keys := curve.departures(run)) is None:
+        return f"{agent}'s protocol is not known, so it may not be that of the runs."
+    if not keys:
+        return None
+    return (
+        f"{agent} has the protocol {curve.protocol}, from which runs here differ "
+        f"({', '.join(keys)}). Their scores are not directly comparable."
+    )
+
+
 class Published(NamedTuple):
+    """A baseline's mean score at the steps of some runs."""
+
     step: int
     score: float
+    runs: int
 
 
 class Study:
@@ -55,7 +81,8 @@ class Study:
             run for games in self.groups.values() for runs in games.values() for run in runs
         ]
         self.games = sorted({game for games in self.groups.values() for game in games})
-        self.notes += [*self._protocol_notes(), *self._seed_notes(), *self._scoring_notes()]
+        self.notes += [*self._protocol_notes(), *self._group_notes()]
+        self.notes += [*self._seed_notes(), *self._scoring_notes()]
 
         self.credits = {names[agent]: baseline.credit for agent, baseline in baselines.items()}
         self.curves: dict[str, dict[str, Curve]] = {}
@@ -78,53 +105,50 @@ class Study:
         else:
             runs.append(record)
 
-    def budgets(self) -> list[dict[str, int]]:
-        """The steps on each game, once for all the groups that agree in them."""
-        budgets: list[dict[str, int]] = []
-        for games in self.groups.values():
-            own = {game: min(run.step for run in runs) for game, runs in games.items()}
+    def budgets(self) -> list[dict[str, list[Record]]]:
+        """Runs on each game, once for all the groups that agree in their steps."""
+        budgets: list[dict[str, list[Record]]] = []
+        for own in self.groups.values():
             agreeing = (
                 budget
                 for budget in budgets
-                if all(_same_step(step, budget.get(game, step)) for game, step in own.items())
+                if all(_same_step(_step(own[g]), _step(budget[g])) for g in own if g in budget)
             )
             if (budget := next(agreeing, None)) is None:
-                budgets.append(own)
+                budgets.append(dict(own))
             else:
                 budget |= own | budget
         return budgets
 
     def _add_baseline(self, agent: str, baseline: Baseline) -> None:
-        firsts = {game: [runs[0] for runs in self.on(game).values()] for game in self.games}
-        curves = {game: c for game in self.games if (c := baseline.beside(game, firsts[game][0]))}
-        self.curves[agent] = curves
-        if lacking := [game for game in self.games if game not in curves]:
+        games = [game for game in self.games if game in baseline.games]
+        if lacking := [game for game in self.games if game not in games]:
             self.notes.append(f"{agent} has no score on {', '.join(lacking)}.")
-        notes = {}
-        for game, curve in curves.items():
-            for run in firsts[game]:
-                if (keys := curve.departures(run)) is None:
-                    notes[
-                        f"{agent}'s protocol is not known, so it may not be that of the runs."
-                    ] = 1
-                elif keys:
-                    notes[
-                        f"{agent} has the protocol {curve.protocol}, from which runs here differ "
-                        f"({', '.join(keys)}). Their scores are not directly comparable."
-                    ] = 1
-        self.notes += notes
+        self.curves[agent], notes = {}, []
+        for game in games:
+            firsts = [runs[0] for runs in self.on(game).values()]
+            self.curves[agent][game] = baseline.beside(game, max(firsts, key=lambda run: run.step))
+            notes += [_departure(agent, baseline.beside(game, run), run) for run in firsts]
+        self.notes += filter(None, dict.fromkeys(notes))
 
         budgets = self.budgets()
         for budget in budgets:
-            label = agent if len(budgets) == 1 else f"{agent} at {max(budget.values()):,}"
+            label = (
+                agent if len(budgets) == 1 else f"{agent} at {max(map(_step, budget.values())):,}"
+            )
             while label in self.published:
                 label += "'"
-            scores = {
-                game: curves[game].at(step) for game, step in budget.items() if game in curves
-            }
-            if found := {g: Published(budget[g], s) for g, s in scores.items() if s is not None}:
-                self.published[label] = found
-            if beyond := [f"{g} at step {budget[g]:,}" for g in scores if g not in found]:
+            beyond = []
+            for game, runs in (item for item in budget.items() if item[0] in games):
+                scores = [baseline.beside(game, runs[0]).at(run.step) for run in runs]
+                if None in scores:
+                    beyond.append(f"{game} at step {runs[scores.index(None)].step:,}")
+                else:
+                    mean = float(np.array(scores, float).mean())
+                    self.published.setdefault(label, {})[game] = Published(
+                        _step(runs), mean, len(runs)
+                    )
+            if beyond:
                 self.notes.append(f"{agent}'s curve does not cover {', '.join(beyond)}.")
 
     def _protocol_notes(self) -> Iterable[str]:
@@ -142,6 +166,19 @@ class Study:
                 yield (
                     f"episodes of {game} were cut at {', '.join(others)} frames, and the random "
                     f"and human scores' at {_ANCHORS_CAP}, so its normalised scores may mislead."
+                )
+
+    def _group_notes(self) -> Iterable[str]:
+        if keys := unnamed_differences(self.runs):
+            yield f"the groups also differ in {', '.join(keys)}, which their names do not show."
+        if len(self.budgets()) > 1:
+            yield "the groups were scored at different steps."
+        for label, games in self.groups.items():
+            commits = {run.commit[:8] for runs in games.values() for run in runs if run.commit}
+            if len(commits) > 1:
+                yield (
+                    f"{label} pools runs of the commits {', '.join(sorted(commits))}. Its script "
+                    "is the same in all, but what that imports may not be."
                 )
 
     def _seed_notes(self) -> Iterable[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from pixelplay._atari_names import find_rom, title
 from pixelplay._errors import UsageError
@@ -32,7 +32,7 @@ _IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
         or run.get("importance_exponent", "?") == run.get("importance_end")
     ),
 }
-_LENGTHS = ("steps", "episodes")
+_LENGTHS, _GAME_FILES = ("steps", "episodes"), "game_files"
 
 
 def game_of(record: Record) -> str:
@@ -63,7 +63,9 @@ def new_names(names: Sequence[str], renamings: Sequence[str]) -> dict[str, str]:
     """From each OLD=NEW. A label has equals signs of its own, so OLD is the longest that fits."""
     new = {name: name for name in names}
     for text in renamings:
-        old = max((name for name in names if text.startswith(f"{name}=")), key=len, default="")
+        spelt = text.replace("-", "_")  # as a flag or as a setting
+        fitting = (name for name in names if spelt.startswith(name.replace("-", "_") + "="))
+        old = max(fitting, key=len, default="")
         if not (old and text[len(old) + 1 :].strip()):
             listed = ", ".join(map(repr, new))
             raise UsageError(f"--rename takes OLD=NEW, not {text!r}. OLD is one of {listed}.")
@@ -104,31 +106,46 @@ def _telling_keys(records: list[Record]) -> list[str]:
 
     def choose(key: str) -> None:
         chosen.append(key)
-        parts[:] = [piece for part in parts for piece in _split(part, key)]
+        parts[:] = [
+            piece for part in parts for piece in _grouped(part, lambda run: _value(run, key))
+        ]
 
     for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *names]):
-        if key not in (*INCIDENTAL, *_LENGTHS) and any(differ(part, key) for part in parts):
+        if key not in (*INCIDENTAL, *_LENGTHS, _GAME_FILES) and any(
+            differ(part, key) for part in parts
+        ):
             spans = all(_value(run, key) == _value(run, "steps") for run in records)
             choose("steps" if key.endswith("_steps") and spans else key)
     # Runs that learned alike for different lengths are seeds, unless the length is what was varied.
     for key in _LENGTHS:
-        if any(differ(twins, key) for part in parts for twins in _twins(part)):
+        if any(differ(twins, key) for part in parts for twins in _grouped(part, _game_and_seed)):
             choose(key)
+    hashed = ([run for run in part if _GAME_FILES in run.settings] for part in parts)
+    if any(differ(runs, _GAME_FILES) for part in hashed for runs in _grouped(part, game_of)):
+        choose(_GAME_FILES)
     return chosen
 
 
-def _twins(records: list[Record]) -> list[list[Record]]:
-    by_seed = defaultdict(list)
-    for record in records:
-        by_seed[game_of(record), record.settings["seed"]].append(record)
-    return list(by_seed.values())
+def unnamed_differences(records: list[Record]) -> list[str]:
+    """Settings that change along with those in the labels. A preset is known to change many."""
+    found: dict[str, None] = {}
+    for runs in _grouped(records, lambda run: run.script):
+        named = {*_telling_keys(runs), *INCIDENTAL, *_LENGTHS, *_IDLE, _GAME_FILES}
+        for alike in _grouped(runs, lambda run: (game_of(run), run.settings.get("preset"))):
+            shared = (key for key in alike[0].settings if all(key in r.settings for r in alike))
+            found |= dict.fromkeys(key for key in shared if key not in named and differ(alike, key))
+    return list(found)
 
 
-def _split(records: list[Record], key: str) -> list[list[Record]]:
+def _grouped(records: list[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
     pieces = defaultdict(list)
     for record in records:
-        pieces[_value(record, key)].append(record)
+        pieces[key(record)].append(record)
     return list(pieces.values())
+
+
+def _game_and_seed(record: Record) -> tuple[str, str]:
+    return game_of(record), record.settings["seed"]
 
 
 def natural(text: str) -> list[tuple[str, float]]:

@@ -23,14 +23,15 @@ _LOGS = ("progress", "episodes", "evaluations")  # in which a metric is looked f
 
 def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[str]]:
     """The runs at or under `paths`, and a sentence for each that is left out."""
-    found, notes, seen = [], [], set()
+    notes: list[str] = []
+    found, seen = [], set()
     for path in paths:
         if path.is_file():
             found += records.read(path)
             continue
         if not path.is_dir():
             raise UsageError(f"there is no folder {path}. Check the path.")
-        folders = list(_run_folders(path, set()))
+        folders = list(_run_folders(path, set(), notes))
         if not folders:
             raise UsageError(f"{path} holds no run folder, which has a {folder.META}.")
         for run in (run for run in folders if run.resolve() not in seen):
@@ -54,17 +55,20 @@ def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[
     return found, notes
 
 
-def _run_folders(path: Path, visited: set[Path]) -> Iterator[Path]:
+def _run_folders(path: Path, visited: set[Path], notes: list[str]) -> Iterator[Path]:
     # One that has lost a file is still named.
     if (
         sum(os.path.isfile(path / name) for name in (folder.CONFIG, folder.META, "episodes.csv"))
         > 1
     ):
         yield path
+    elif os.path.isfile(path / "trials.json") and os.path.isdir(path / "fresh"):
+        notes.append(f"{path} is a search, whose winner is flattered. Only its fresh/ is read.")
+        yield from _run_folders(path / "fresh", visited, notes)
     elif path.resolve() not in visited and os.access(path, os.R_OK | os.X_OK):
         visited.add(path.resolve())  # links may form a loop
         for child in sorted(child for child in path.iterdir() if child.is_dir()):
-            yield from _run_folders(child, visited)
+            yield from _run_folders(child, visited, notes)
 
 
 def _text(value: Any) -> str:
@@ -75,20 +79,38 @@ def _text(value: Any) -> str:
     )
 
 
+def _about(step: int) -> int:
+    """To two digits, since seeds do not stop at exactly one step."""
+    return round(float(f"{step:.2g}"))
+
+
 def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
     """With what else makes it another experiment: its code, its parent, and changes on the way."""
     settings = {key: _text(value) for key, value in read_mapping(run / folder.CONFIG).items()}
     if not {"env", "seed"} <= settings.keys():
         raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
-    for name, change, _ in reversed(list(_changes(meta))):
-        settings[name] = f"{_text(change['from'])} then {settings.get(name, 'other')}"
+    for name, change, step in reversed(list(_changes(meta))):
+        before = f"{_text(change['from'])} to step {_about(step)}"
+        settings[name] = f"{before} then {settings.get(name, 'unrecorded')}"
+    game = meta.get("game", {})
+    if isinstance(game, dict) and game.get("files"):
+        earlier = (resume.get("changed", {}).get("files") for resume in meta["resumes"])
+        settings["game_files"] = " then ".join(
+            "+".join(sorted(str(digest)[:8] for digest in version.values()))
+            for version in [*(change["from"] for change in earlier if change), game["files"]]
+        )
     if files := source.recorded_source(meta):
         settings["source"] = " then ".join(
             "+".join(entry["sha256"][:8] for entry in version.values())
             for version in [*source.earlier_sources(meta), files]
         )
     if isinstance(parent := meta.get("parent"), dict):
-        settings["parent"] = f"{parent.get('run')}@{parent.get('step')}"
+        # A sweep's runs may each start from their own game's and seed's run of an earlier sweep.
+        own = {f"seed-{settings['seed']}": "SEED", settings["env"].replace(":", "-"): "GAME"}
+        place = Path(*(own.get(part, part) for part in Path(str(parent.get("run"))).parts))
+        is_best = settings.get("init_checkpoint") == "best"
+        settings["parent"] = f"{place}@{'best' if is_best else _about(parent.get('step', 0))}"
+        settings["init_from"] = "null"  # which the parent says better
     return settings
 
 
@@ -170,6 +192,7 @@ def _read_run(
         actions=np.nan_to_num(actions[actions[:, 0] == step, 1:]).astype(int).tolist(),
         evaluations=evaluations.tolist(),
         metrics={key: curve for key in metrics if (curve := _metric(run, key, end))},
+        commit=str(meta.get("commit") or ""),
         notes=notes,
     )
 

@@ -28,6 +28,7 @@ class Record:
     actions: list[list[int]]  # of the last evaluation: action, repeat, count
     evaluations: list[list[float]] = field(default_factory=list)  # step, seconds, score
     metrics: dict[str, list[list[float]]] = field(default_factory=dict)  # step, seconds, value
+    commit: str = ""
     notes: list[str] = field(default_factory=list)  # what follows the run's name in a warning
 
 

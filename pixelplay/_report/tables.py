@@ -78,23 +78,29 @@ def _numbers(values: dict[str, Any]) -> dict[str, float | None]:
 
 def _credits(study: Study) -> str:
     credits = "".join(f" {agent} is from {credit}." for agent, credit in study.credits.items())
-    method = " A baseline is read at the runs' step, on the straight line between its points."
+    method = " A baseline is read at each run's step, on the straight line between its points."
     return credits and method + credits
 
 
 def _games(study: Study, aggregates: Aggregates) -> Table:
     labels = [*study.groups, *study.published]
+    names = {label: label for label in labels}
+    if len(study.budgets()) > 1:  # so that no one takes a longer run for a better method
+        for label, games in study.groups.items():
+            names[label] += f" at {max(run.step for runs in games.values() for run in runs):,}"
     heading = "game"
     while heading in labels:
         heading += " "
 
     def row(name: str, found: dict[str, Interval]) -> dict[str, Any]:
         best = max(float(interval.value) for interval in found.values())
-        cells: dict[str, Any] = {heading: name} | dict.fromkeys(labels)
+        cells: dict[str, Any] = {heading: name} | dict.fromkeys(names.values())
         for label, interval in found.items():
             value, low, high = map(float, interval)
-            ends = (low, high) if high - low > 1e-12 else (None, None)
-            cells[label] = Estimate(value, *ends, value == best and len(found) > 1)
+            spread, is_best = high - low > 1e-12, value == best and len(found) > 1
+            cells[names[label]] = Estimate(
+                value, low if spread else None, high if spread else None, is_best
+            )
         return cells
 
     means, summaries = aggregates.means, aggregates.summaries
@@ -107,8 +113,6 @@ def _games(study: Study, aggregates: Aggregates) -> Table:
         for name in next(iter(summaries.values()), ())
     ]
     caption = f"The mean over seeds, with the highest in bold. {_BOOTSTRAP}"
-    if len(study.budgets()) > 1:
-        caption += " The methods were scored at different steps, which `summary` gives."
     if study.published:
         caption += " A baseline's aggregates are over its games' means, not over its runs."
     return Table("games", "Games by methods", caption, rows + below, footer=len(below))

@@ -17,6 +17,7 @@ import filelock
 import torch
 
 from pixelplay._errors import UsageError
+from pixelplay._paths import refuse_a_runs_own
 from pixelplay._system import machine, ranks
 from pixelplay._version import __version__
 
@@ -94,6 +95,7 @@ def require_vacant(path: Path, log_file: str | None = None) -> None:
             f"{path} already holds a run. Add --resume-if-exists to carry it on, "
             "or choose another --run-dir."
         )
+    refuse_a_runs_own(path)
     if os.path.exists(path) and not os.path.isdir(path):
         raise UsageError(f"--run-dir {path} is a file. Name a folder.")
     names = set(os.listdir(path)) if os.path.isdir(path) else set()

@@ -106,8 +106,13 @@ def _has_branched(asked: Values) -> bool:
     """Whether an earlier launch of this command began the new run that it asks for."""
     if not all(map(asked.get, ("resume_if_exists", "resume", "checkpoint", "run_dir"))):
         return False
-    is_new = not _same_folder(Path(asked["resume"]).expanduser(), asked)
-    return is_new and folder.holds_run(Path(asked["run_dir"]).expanduser())
+    source, branch = (Path(asked[name]).expanduser() for name in ("resume", "run_dir"))
+    if _same_folder(source, asked) or not folder.holds_run(branch):
+        return False
+    parent = folder.read_meta(branch).get("parent", {}).get("run", str(source.resolve()))
+    if parent != str(source.resolve()):
+        raise UsageError(f"{branch} was started from {parent}, and not from {source}.")
+    return True
 
 
 def resolve(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
+import torch
 from torch import Tensor, nn
 
 from pixelplay._compute import graphs
@@ -30,7 +31,7 @@ from pixelplay._run.weights import pack_weights
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._system import ranks
 from pixelplay._system.console import say, warn
-from pixelplay._system.devices import choose_device, seed_draws
+from pixelplay._system.devices import choose_device, own_draws, seed_draws
 from pixelplay._tensors import TensorStep
 from pixelplay._types import Episode, GameInfo
 
@@ -309,7 +310,11 @@ class Run:
     def _evaluate(self) -> None:
         journal, score = self._journal, None
         if self._budget_spent:
-            self._save()  # the last evaluation may be long, and all the training is done
+            # The last evaluation may be long, so the save comes first, with what a probe draws.
+            with own_draws(self.seed("evaluation", self.step), self.device), torch.no_grad():
+                if journal:
+                    self._learner.probe()
+            self._save()
         if journal and not self._stop.requested and journal.evaluated_step != self.step:
             weights = self._weights()  # first: a diverged network is not worth waiting for
             began, seed = time.monotonic(), self.seed("evaluation", self.step)

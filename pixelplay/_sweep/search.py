@@ -5,6 +5,7 @@ Its only state beside the run folders is a list of the trials, from which the st
 
 import importlib.util
 import json
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,7 @@ class _Trial:
     optuna: Any  # its Trial in the study
     state: str = WAITING
     score: float | None = None
+    failed: Job | None = None
     reported: int = 0  # evaluations
 
 
@@ -56,11 +58,12 @@ class Search:
         self._space = spaces.read(self.searched, self.script.Settings)
         start = self._jobs("trial-0", {}, self.seeds)
         self._check(start)
+        self._reopen()
         if dry_run:
-            say(f"It is sound: {plural(self.count, 'trial')} of {plural(len(start), 'run')} each.")
+            trials = plural(int(min(self.count, spaces.size(self._space))), "trial")
+            say(f"The search is sound: {trials} of {plural(len(start), 'run')} each.")
             return
         slots = slots_for(self.count * len(start))
-        self._reopen()
         jobs = [job for trial in self._trials if trial.state == WAITING for job in trial.jobs]
         local.run_jobs(jobs, self.out, slots, self._steer)
         if any(trial.state == WAITING for trial in self._trials):
@@ -160,6 +163,9 @@ class Search:
             states = {status.states[job.name] for job in trial.jobs}
             self._report(trial)
             if states == {FINISHED} or FAILED in states:
+                trial.failed = next(
+                    (j for j in trial.jobs if status.states[j.name] == FAILED), None
+                )
                 self._close(trial, FAILED if FAILED in states else FINISHED)
             elif not _is_at_its_end(trial) and trial.optuna.should_prune():
                 self._close(trial, PRUNED)
@@ -191,8 +197,7 @@ class Search:
 
     def _conclude(self, slots: list[local.Slot]) -> None:
         for trial in (trial for trial in self._trials if trial.state == FAILED):
-            cause = last_words(next(job for job in trial.jobs if not job.is_finished()))
-            warn(f"{_spelt(trial.values)} failed. {cause}")
+            warn(f"{_spelt(trial.values)} failed. {last_words(trial.failed or trial.jobs[0])}")
         if not (finished := [trial for trial in self._trials if trial.score is not None]):
             raise RunError("no trial finished.")
         best = max(finished, key=lambda trial: trial.score or 0)
@@ -211,11 +216,14 @@ class Search:
             plan.check(self.script, each, here=False)
         status = local.run_jobs(jobs, self.out, slots)
         say(f"{name} scored {best.score:.4g} in the search, which flatters it. On fresh seeds:")
+        means = {}
         for rival, runs in rivals.items():
             scores = [_evaluations(job)[-1] for job in runs if job.is_finished()]
             listed = ", ".join(f"{score:.4g}" for score in scores)
-            mean = f"{statistics.fmean(scores):.4g}" if len(scores) == len(runs) else "unfinished"
-            say(f"  {rival:10}{mean}  ({listed})")
+            means[rival] = statistics.fmean(scores) if len(scores) == len(runs) else math.nan
+            say(f"  {rival:10}{means[rival]:.4g}  ({listed})".replace("nan", "unfinished"))
+        if means["start"] >= means[name]:
+            warn("on fresh seeds, the start did as well or better.")
         say(f"# {self.out / _BEST}, for --config\n{text.rstrip()}")
         # The start may be poor enough to diverge, which is no failure of the search.
         status.conclude(self.out / "fresh", among=rivals[name])

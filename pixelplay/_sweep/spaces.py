@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pixelplay._errors import UsageError
-from pixelplay._settings.fields import Declared, plain
+from pixelplay._settings.common import LogSettings
+from pixelplay._settings.fields import Declared, declared, plain
 from pixelplay._sweep import plan
 
 _DIGITS = 3  # a drawn number is rounded, so that it can be read and typed
@@ -67,6 +68,8 @@ def read(texts: list[str], settings_class: type) -> Space:
         name, entry = plan.setting_named(word, settings_class, "--search")
         if name in space:
             raise UsageError(f"--search names {entry.flag} twice.")
+        if entry.rules.launch or name in declared(LogSettings):
+            raise UsageError(f"--search: {entry.flag} does not change what is learned.")
         space[name] = _dimension(entry, values, f"--search {entry.flag[2:]}")
     return space
 
