@@ -1,0 +1,51 @@
+"""Giving way to other programs. benchmarks/crowded.py shows what it is worth."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+import torch
+from helpers import wait_until
+
+from pixelplay._system.crowding import Usage, idle_team, is_crowded, usage
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU OpenMP")
+
+
+@pytest.mark.parametrize(
+    ("busy", "ours", "spare_cores", "crowded"),
+    [(4.0, 3.9, 0, False), (4.0, 2.0, 0, True), (6.0, 4.0, 1, False), (8.0, 4.0, 1, True)],
+)
+def test_only_other_programs_on_the_cores_that_we_need_crowd(busy, ours, spare_cores, crowded):
+    assert is_crowded(Usage(10, 50, 5), Usage(12, 50 + busy, 5 + ours), spare_cores) == crowded
+
+
+def test_a_child_is_not_another_program_even_once_it_has_ended():
+    cores = os.sched_getaffinity(0)
+    work = "import time\nwhile time.process_time() < 0.3: pass\nprint(flush=True)\ninput()"
+    before = usage(cores)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", work], **pipes) as child:
+        child.stdout.readline()
+        assert usage(cores).ours - before.ours > 0.2
+        child.communicate(b"\n")
+    assert usage(cores).ours - before.ours > 0.2
+
+
+def test_the_idle_team_leaves_arithmetic_alone_and_ends():
+    def threads():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    numbers = torch.rand(1_000_000)
+    torch.set_num_threads(2)
+    try:
+        total, before = numbers.sum(), threads()
+        with idle_team(3):
+            wait_until(lambda: len(threads() - before) == 3)
+            assert torch.get_num_threads() == 2
+            assert numbers.sum() == total
+        wait_until(lambda: not threads() - before)
+    finally:
+        torch.set_num_threads(1)
