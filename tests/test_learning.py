@@ -2,22 +2,19 @@
 
 import numpy as np
 import pytest
-from helpers import TINY_NETWORK, scores, succeed, toy
+from helpers import TINY_NETWORK, WORKER_SCRIPTS, column, every_script, scores, succeed, toy
 
 COMMON = "--seed 1 --threads 1 --device cpu --eval-every 0"
 REPLAY = "--learning-starts 50 --replay-size 500 --target-every 20 --n-step 2"
 
 
 @pytest.mark.slow
-def test_cartpole(tmp_path):
-    """A little over half of seeds get there so soon, and rounding decides which."""
-
-    def score(seed):
-        flags = f"--env CartPole-v1 --preset fast --steps 30k --seed {seed} --run-dir {seed}"
-        succeed("train_dqn", COMMON, flags)
-        return scores(tmp_path, str(seed))["mean"]
-
-    assert any(score(seed) >= 475 for seed in range(3, 8))
+@every_script
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_fast_solves_cartpole(script, seed, run):
+    flags = f"--env CartPole-v1 --preset fast --seed {seed} --eval-every 1M --eval-episodes 20"
+    succeed(script, COMMON, flags, "--workers 1" * (script in WORKER_SCRIPTS), "--run-dir", run)
+    assert column(run, "evaluations", "mean")[-1] >= 475
 
 
 @pytest.mark.parametrize(

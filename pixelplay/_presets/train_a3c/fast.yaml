@@ -24,5 +24,9 @@ doom:
   resolution: 30x40
   num_envs: 8
 
+vectors:
+  steps: 200k
+  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+
 flappy:
   frame_skip: 3

@@ -40,6 +40,8 @@ doom:
   resolution: 30x40
 
 vectors:
+  steps: 100k
+  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
   prioritized: false
   loss: squared
   lr: 2e-3

@@ -33,5 +33,9 @@ doom:
   num_options: 8
   delib_cost: 0.01
 
+vectors:
+  steps: 200k
+  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+
 flappy:
   frame_skip: 3

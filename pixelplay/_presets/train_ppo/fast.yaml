@@ -21,5 +21,9 @@ pixels:
 doom:
   resolution: 30x40
 
+vectors:
+  steps: 200k
+  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+
 flappy:
   frame_skip: 3

@@ -41,6 +41,7 @@ doom:
   anneal_steps: 30k
 
 vectors:
+  steps: 100k
   lr: 2e-3
   batch_size: 128
   train_every: 8
