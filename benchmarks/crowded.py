@@ -35,7 +35,8 @@ def _rate(game: str, steps: int, flags: str = "", spinning: bool = False) -> flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", nargs="+", default=["doom:basic", "Pong"])
+    # Not Atari, where a helper process takes one of the two cores, and leaves a single thread.
+    parser.add_argument("--games", nargs="+", default=["doom:basic"])
     parser.add_argument("--steps", type=int, default=4800, help="that each run is timed for")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")

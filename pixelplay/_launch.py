@@ -104,7 +104,8 @@ def launch(
             spare = scripts.envs.spare_cores_for_games(settings)
             settings.game_processes = 0 if settings.dry_run else spare
         spare_cores = max(1, own_cores() - settings.game_processes)
-        tune_process(settings.threads or min(spare_cores, MOST_USEFUL_THREADS))
+        threads = settings.threads or min(spare_cores, MOST_USEFUL_THREADS)
+        tune_process(threads, helpers=settings.game_processes)
         torch.manual_seed(settings.seed)
         train(settings, run)
 

@@ -1,5 +1,6 @@
 """Giving way to other programs. benchmarks/crowded.py shows what it is worth."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 import torch
 from helpers import wait_until
 
+from pixelplay._system import crowding
 from pixelplay._system.crowding import Usage, idle_team, is_crowded, usage
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU OpenMP")
@@ -49,3 +51,30 @@ def test_the_idle_team_leaves_arithmetic_alone_and_ends():
         wait_until(lambda: not threads() - before)
     finally:
         torch.set_num_threads(1)
+
+
+def test_threads_sleep_for_just_as_long_as_the_crowd_stays(monkeypatch):
+    events = []
+
+    @contextlib.contextmanager
+    def team(size):
+        events.append(f"team of {size}")
+        yield
+        events.append("no team")
+
+    def usages():
+        for second, others in enumerate([0, 0, 1, 2, 2, 2]):
+            events.append(second)
+            yield Usage(second, second + others, second)
+
+    monkeypatch.setattr(crowding, "idle_team", team)
+    crowding.follow(usages(), cores=2, spare_cores=0)
+    assert events == [0, 1, 2, "team of 2", 3, 4, "no team", 5]
+
+
+def test_hidden_processes_end_the_watch_quietly(monkeypatch):
+    def refuse(*_, **__):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil.Process, "children", refuse)
+    assert list(crowding.readings({0})) == []

@@ -9,11 +9,13 @@ also stops spinning whenever it has more threads than cores, so an idle team is 
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -38,12 +40,15 @@ def is_crowded(before: Usage, after: Usage, spare_cores: int) -> bool:
 
 
 def usage(cores: set[int]) -> Usage:
-    times = [each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
+    # psutil's list of cores has no names, and skips those that are offline.
+    names = {f"cpu{core}" for core in cores}
+    lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+    ticks = sum(int(each) for name, *times in lines if name in names for each in times[:3])
     ours, main = 0.0, psutil.Process()
     for process in (main, *main.children(recursive=True)):
         with contextlib.suppress(psutil.NoSuchProcess):
             ours += sum(process.cpu_times()[:4])  # with those of its children that have ended
-    return Usage(time.monotonic(), sum(each.user + each.nice + each.system for each in times), ours)
+    return Usage(time.monotonic(), ticks / os.sysconf("SC_CLK_TCK"), ours)
 
 
 @contextlib.contextmanager
@@ -62,29 +67,28 @@ def idle_team(size: int) -> Iterator[None]:
         done.set()
 
 
-def _follow(cores: set[int], spare_cores: int) -> None:
-    before = usage(cores)
+def readings(cores: set[int]) -> Iterator[Usage]:
+    with contextlib.suppress(psutil.Error, OSError):  # some clusters hide others' processes
+        while True:
+            yield usage(cores)
+            time.sleep(_LOOK_SECONDS)
 
-    def crowded() -> bool:
-        nonlocal before
-        time.sleep(_LOOK_SECONDS)
-        earlier, before = before, usage(cores)
-        return is_crowded(earlier, before, spare_cores)
 
-    while True:
-        if crowded():
-            with idle_team(len(cores)):
-                while crowded():
-                    pass
+def follow(usages: Iterable[Usage], cores: int, spare_cores: int) -> None:
+    looks = (is_crowded(*pair, spare_cores) for pair in itertools.pairwise(usages))
+    for crowded, stretch in itertools.groupby(looks):
+        with idle_team(cores) if crowded else contextlib.nullcontext():
+            for _ in stretch:
+                pass
 
 
 @functools.cache
-def give_way_when_crowded() -> None:
+def give_way_when_crowded(needed_cores: int) -> None:
     """For the rest of the process's life. Other systems' PyTorch has another OpenMP."""
     if {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():  # the user has chosen
         return
     if sys.platform == "linux" and hasattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel"):
-        cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
+        cores = os.sched_getaffinity(0)
         if len(cores) <= _MOST_CORES:
-            arguments = cores, max(0, len(cores) - threads)
-            threading.Thread(target=_follow, args=arguments, daemon=True).start()
+            arguments = readings(cores), len(cores), max(0, len(cores) - needed_cores)
+            threading.Thread(target=follow, args=arguments, daemon=True).start()
