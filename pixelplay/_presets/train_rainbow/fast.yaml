@@ -35,6 +35,9 @@ grids:
 
 atari:
   gamma: 0.997
+  n_step: 5
+  exploration_hold: 100
+  hold_after: 200
 
 doom:
   resolution: 30x40
