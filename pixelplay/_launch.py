@@ -104,8 +104,7 @@ def launch(
             spare = scripts.envs.spare_cores_for_games(settings)
             settings.game_processes = 0 if settings.dry_run else spare
         spare_cores = max(1, own_cores() - settings.game_processes)
-        threads = settings.threads or min(spare_cores, MOST_USEFUL_THREADS)
-        tune_process(threads, helpers=settings.game_processes)
+        tune_process(settings.threads or min(spare_cores, MOST_USEFUL_THREADS))
         torch.manual_seed(settings.seed)
         train(settings, run)
 

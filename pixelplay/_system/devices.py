@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from pixelplay._errors import UsageError
-from pixelplay._system import crowding, ranks
+from pixelplay._system import ranks
 from pixelplay._system.machine import own_cores
 
 MOST_USEFUL_THREADS = 8  # batches this small gain nothing from more
@@ -38,16 +38,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def tune_process(threads: int | None, helpers: int = 0) -> None:
-    """Call this before any arithmetic: threads inherit the denormal setting when they start.
-
-    `helpers` is how many child processes need a core of their own.
-    """
+def tune_process(threads: int | None) -> None:
+    """Call this before any arithmetic: threads inherit the denormal setting when they start."""
     # The optimiser's averages for dead units decay into denormals, which are very slow.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads or min(own_cores(), MOST_USEFUL_THREADS))
-    if torch.get_num_threads() > 1:
-        crowding.give_way_when_crowded(torch.get_num_threads() + helpers)
     torch.backends.cudnn.benchmark = True
     cv2.setNumThreads(0)
     if sys.platform == "linux":
