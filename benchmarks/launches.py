@@ -55,6 +55,13 @@ class Launch:
                     found.append(process)
         return found
 
+    def _any_left(self) -> bool:
+        """It looks twice, because a process shows no environment in the middle of an exec."""
+        if self.processes():
+            return True
+        time.sleep(0.3)
+        return bool(self.processes())
+
     def wait_until(self, condition: Callable[[], object], seconds: float = 300) -> None:
         deadline = time.monotonic() + seconds
         while not condition():
@@ -66,7 +73,7 @@ class Launch:
     def ends(self, *statuses: int, seconds: float = 300) -> None:
         """Expect one of these exit statuses in time, with no traceback and no process left."""
         deadline = time.monotonic() + seconds
-        while self.process.poll() is None or self.processes():
+        while self.process.poll() is None or self._any_left():
             expect(time.monotonic() < deadline, f"a process was still there after {seconds} s")
             time.sleep(0.05)
         status = self.process.returncode

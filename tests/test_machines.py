@@ -213,6 +213,16 @@ def test_gradients_are_clipped_on_apples_gpu():
         assert clip_gradients([parameter], 1.0, "global").device.type == "mps"
 
 
+@pytest.mark.skipif("setpriv" not in doom_engine._guards(), reason="needs setpriv")
+def test_an_engine_whose_parent_has_already_gone_does_not_start(tmp_path):
+    program(tmp_path, "engine", "touch started")
+    launcher = doom_engine._write_launcher(tmp_path, tmp_path / "engine")
+    subprocess.run(["sh", "-c", '"$0"; true', launcher], check=True)  # under another parent
+    assert not (tmp_path / "started").exists()
+    subprocess.run([launcher], check=True)
+    assert (tmp_path / "started").exists()
+
+
 def test_doom_runs_with_an_old_setpriv_and_a_noexec_temporary_folder(tmp_path, monkeypatch):
     program(tmp_path, "setpriv", "echo unrecognized option >&2; exit 1")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

@@ -106,10 +106,13 @@ def _remove(scratch: Path) -> None:
 
 def _write_launcher(scratch: Path, binary: Path) -> Path:
     launcher = scratch / "vizdoom"
+    guards = _guards()
+    if "setpriv" in guards:  # a parent that died before it took effect sends no signal
+        guards = [*guards, "/bin/sh", "-c", f'[ "$PPID" = {os.getpid()} ] && exec "$@"', "sh"]
     launcher.write_text(
         f"#!/bin/sh\ncd {shlex.quote(str(scratch))} || exit 1\n"
         'echo "$*" > arguments\n'
-        f'exec {shlex.join([*_guards(), str(binary)])} "$@"\n'
+        f'exec {shlex.join([*guards, str(binary)])} "$@"\n'
     )
     launcher.chmod(0o700)
     return launcher
