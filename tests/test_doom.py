@@ -1,5 +1,6 @@
 """Scenario files, action sets and the life of the engines."""
 
+import mmap
 import os
 import shutil
 import signal
@@ -29,6 +30,7 @@ from helpers import (
 )
 
 import envs
+from pixelplay._games import doom_engine
 from pixelplay._games.doom_actions import action_set
 
 BUNDLED = Path(vizdoom.scenarios_path)
@@ -184,6 +186,24 @@ def test_engines_end_with_the_run_and_leave_nothing(run, tmp_path, monkeypatch, 
     if number == signal.SIGKILL:
         make_games("doom:basic").close()
     assert not list(scratch.glob("pixelplay*"))
+
+
+def test_queues_of_an_engine_that_was_never_launched_are_cleared(tmp_path, monkeypatch):
+    memory = tmp_path / "shm"
+    memory.mkdir()
+    monkeypatch.setattr(doom_engine, "_SHARED_MEMORY", memory)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(doom_engine, "_is_running", lambda pid: False)
+    scratch = tmp_path / f"{doom_engine._owner_prefix()}123-abc"
+    scratch.mkdir()
+    doom_engine._write_launcher(scratch, Path("unused"))
+    for name in ("MQCtrAbandoned", "MQDoomAbandoned", "MQCtrInUse", "MQCtrOlder"):
+        (memory / f"ViZDoom{name}").write_bytes(b"queue")
+    os.utime(memory / "ViZDoomMQCtrOlder", (0, 0))
+    with (memory / "ViZDoomMQCtrInUse").open("r+b") as file, mmap.mmap(file.fileno(), 0):
+        doom_engine.prepare_for_engines(0)
+    assert {path.name for path in memory.iterdir()} == {"ViZDoomMQCtrInUse", "ViZDoomMQCtrOlder"}
+    assert not scratch.exists()
 
 
 def test_a_file_in_game_args_is_found_beside_the_cfg(tmp_path):

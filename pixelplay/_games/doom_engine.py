@@ -24,6 +24,7 @@ from pixelplay._paths import cache_folder
 _SHARED_MEMORY = Path("/dev/shm")
 _ENGINE_BYTES = 12 * 10**6
 _PREFIX = "pixelplay-doom-"
+_LAUNCHER = "vizdoom"
 
 
 def engine_errors() -> tuple[type[Exception], ...]:
@@ -73,6 +74,8 @@ def prepare_for_engines(count: int) -> None:
     for scratch in _scratch_place().glob(f"{prefix}*"):
         owner = scratch.name.removeprefix(prefix).partition("-")[0]
         if owner.isdigit() and not _is_running(int(owner)):
+            if not _instance(scratch):
+                _unlink_abandoned_queues(scratch / _LAUNCHER)
             _remove(scratch)
     if _SHARED_MEMORY.is_dir():
         free = shutil.disk_usage(_SHARED_MEMORY).free
@@ -91,12 +94,36 @@ def _is_running(pid: int) -> bool:
         return False
 
 
-def _unlink_shared_memory(scratch: Path) -> None:
+def _instance(scratch: Path) -> str | None:
+    """The id that names an engine's shared memory, once its launcher has run."""
     with contextlib.suppress(OSError):
         arguments = (scratch / "arguments").read_text(errors="replace")
-        if instance := re.search(r"\+viz_instance_id (\w+)", arguments):
-            for path in _SHARED_MEMORY.glob(f"ViZDoom*{instance[1]}"):
-                path.unlink(missing_ok=True)
+        if found := re.search(r"\+viz_instance_id (\w+)", arguments):
+            return found[1]
+    return None
+
+
+def _unlink_shared_memory(scratch: Path) -> None:
+    if instance := _instance(scratch):
+        for path in _SHARED_MEMORY.glob(f"ViZDoom*{instance}"):
+            path.unlink(missing_ok=True)
+
+
+def _unlink_abandoned_queues(launcher: Path) -> None:
+    """ViZDoom makes its queues before the launcher hears their id, and a kill can come between.
+
+    They are among this user's that are no older than the launcher, and that no process maps.
+    """
+    queues, mapped = list(_SHARED_MEMORY.glob("ViZDoomMQ*")), ""
+    for process in psutil.pids():
+        with contextlib.suppress(OSError):
+            mapped += Path(f"/proc/{process}/maps").read_text(errors="replace")
+    for queue in queues:
+        with contextlib.suppress(OSError):
+            ours, found = launcher.stat(), queue.stat()
+            is_candidate = found.st_uid == ours.st_uid and found.st_mtime >= ours.st_mtime - 1
+            if is_candidate and queue.name not in mapped:
+                queue.unlink()
 
 
 def _remove(scratch: Path) -> None:
@@ -105,7 +132,7 @@ def _remove(scratch: Path) -> None:
 
 
 def _write_launcher(scratch: Path, binary: Path) -> Path:
-    launcher = scratch / "vizdoom"
+    launcher = scratch / _LAUNCHER
     guards = _guards()
     if "setpriv" in guards:  # a parent that died before it took effect sends no signal
         guards = [*guards, "/bin/sh", "-c", f'[ "$PPID" = {os.getpid()} ] && exec "$@"', "sh"]
