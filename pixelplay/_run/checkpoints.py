@@ -88,6 +88,8 @@ class Checkpoints:
         for path in self._root.glob("step-*"):
             if path not in keep and re.fullmatch(rf"step-\d+({folder.PARTIAL})?", path.name):
                 shutil.rmtree(path, ignore_errors=True)
+        for path in self._root.glob(f"*.safetensors{folder.PARTIAL}"):  # best or kept weights
+            path.unlink(missing_ok=True)
         needed = set()
         for path in keep:
             try:
