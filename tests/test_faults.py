@@ -122,3 +122,11 @@ def test_a_resume_after_sigkill_loses_only_the_steps_since_the_checkpoint(script
     assert len(rows(run, "episodes")) == meta(run)["episodes"]
     steps = column(run, "progress", "step")
     assert steps == sorted(set(steps)) == [point.step for point in curve(run, "train/lr")]
+
+
+def test_half_written_weights_go_at_the_next_save(run):
+    train("train_dqn", run, "--steps 320 --eval-every 0")
+    for name in ("best", "kept-000000000330"):
+        (run / f"checkpoints/{name}.safetensors.partial").write_bytes(b"cut short")
+    succeed("train_dqn", "--steps 400 --resume", run)
+    assert not list(run.rglob("*.partial"))
