@@ -197,12 +197,14 @@ def test_queues_of_an_engine_that_was_never_launched_are_cleared(tmp_path, monke
     scratch = tmp_path / f"{doom_engine._owner_prefix()}123-abc"
     scratch.mkdir()
     doom_engine._write_launcher(scratch, Path("unused"))
-    for name in ("MQCtrAbandoned", "MQDoomAbandoned", "MQCtrInUse", "MQCtrOlder"):
-        (memory / f"ViZDoom{name}").write_bytes(b"queue")
+    others = {"ViZDoomMQCtrInUse", "ViZDoomMQCtrOlder", "ViZDoomMQCtrLater"}
+    for name in ("ViZDoomMQCtrAbandoned", "ViZDoomMQDoomAbandoned", *others):
+        (memory / name).write_bytes(b"queue")
     os.utime(memory / "ViZDoomMQCtrOlder", (0, 0))
+    os.utime(memory / "ViZDoomMQCtrLater", (0, scratch.stat().st_mtime + 3600))
     with (memory / "ViZDoomMQCtrInUse").open("r+b") as file, mmap.mmap(file.fileno(), 0):
         doom_engine.prepare_for_engines(0)
-    assert {path.name for path in memory.iterdir()} == {"ViZDoomMQCtrInUse", "ViZDoomMQCtrOlder"}
+    assert {path.name for path in memory.iterdir()} == others
     assert not scratch.exists()
 
 

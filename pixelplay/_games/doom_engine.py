@@ -25,6 +25,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 _ENGINE_BYTES = 12 * 10**6
 _PREFIX = "pixelplay-doom-"
 _LAUNCHER = "vizdoom"
+_MOST_SECONDS_TO_LAUNCH = 60
 
 
 def engine_errors() -> tuple[type[Exception], ...]:
@@ -112,18 +113,22 @@ def _unlink_shared_memory(scratch: Path) -> None:
 def _unlink_abandoned_queues(launcher: Path) -> None:
     """ViZDoom makes its queues before the launcher hears their id, and a kill can come between.
 
-    They are among this user's that are no older than the launcher, and that no process maps.
+    They are this user's, were made just after the launcher, and no process maps them.
     """
-    queues, mapped = list(_SHARED_MEMORY.glob("ViZDoomMQ*")), ""
+    for queue in _SHARED_MEMORY.glob("ViZDoomMQ*"):
+        with contextlib.suppress(OSError):
+            found = queue.stat()
+            is_of_then = -1 <= found.st_mtime - launcher.stat().st_mtime <= _MOST_SECONDS_TO_LAUNCH
+            if is_of_then and found.st_uid == os.getuid() and not _is_mapped(queue):
+                queue.unlink()
+
+
+def _is_mapped(path: Path) -> bool:
     for process in psutil.pids():
         with contextlib.suppress(OSError):
-            mapped += Path(f"/proc/{process}/maps").read_text(errors="replace")
-    for queue in queues:
-        with contextlib.suppress(OSError):
-            ours, found = launcher.stat(), queue.stat()
-            is_candidate = found.st_uid == ours.st_uid and found.st_mtime >= ours.st_mtime - 1
-            if is_candidate and queue.name not in mapped:
-                queue.unlink()
+            if path.name in Path(f"/proc/{process}/maps").read_text(errors="replace"):
+                return True
+    return False
 
 
 def _remove(scratch: Path) -> None:
