@@ -1,4 +1,4 @@
-"""What the benchmarks share: running our real commands and the peer's, and timing them on Pong."""
+"""What the benchmarks share: running our real commands and the peer's, and timing them."""
 
 import csv
 import json
@@ -31,10 +31,16 @@ def rows(run: str | Path, table: str) -> list[dict[str, str]]:
 
 
 def ours(
-    script: str, flags: str, warm_up: int, steps: int, device: str = "cpu", cores: int | None = None
+    script: str,
+    flags: str,
+    warm_up: int,
+    steps: int,
+    device: str = "cpu",
+    cores: int | None = None,
+    game: str = "Pong",
 ) -> float:
     """Steps a second over the `steps` that follow `warm_up`, from the run's own log."""
-    flags += f" --env Pong --device {device} --seed 1 --eval-every 0 --save-every 0"
+    flags += f" --env {game} --device {device} --seed 1 --eval-every 0 --save-every 0"
     flags += f" --steps {warm_up + steps} --log-every {warm_up} --run-dir"
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores])) if cores else None
     with tempfile.TemporaryDirectory() as run:

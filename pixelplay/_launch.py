@@ -27,6 +27,7 @@ from pixelplay._settings.presets import presets_of
 from pixelplay._settings.training_flags import given_flags
 from pixelplay._system import ranks
 from pixelplay._system.console import copying_console, say, warn
+from pixelplay._system.crowding import giving_way
 from pixelplay._system.devices import MOST_USEFUL_THREADS, tune_process
 from pixelplay._system.machine import own_cores
 from pixelplay._system.user_code import trust
@@ -104,9 +105,11 @@ def launch(
             spare = scripts.envs.spare_cores_for_games(settings)
             settings.game_processes = 0 if settings.dry_run else spare
         spare_cores = max(1, own_cores() - settings.game_processes)
-        tune_process(settings.threads or min(spare_cores, MOST_USEFUL_THREADS))
+        threads = settings.threads or min(spare_cores, MOST_USEFUL_THREADS)
+        tune_process(threads)
         torch.manual_seed(settings.seed)
-        train(settings, run)
+        with giving_way(1 if settings.dry_run else threads, helpers=settings.game_processes):
+            train(settings, run)
 
     return exit_status(command)
 
