@@ -1,5 +1,6 @@
 """Steps per second on a CPU, ours beside Stable-Baselines3's, on the same work.
 
+`rainbow` alone is unlike work: Rainbow's `fast` on one core, over the peer's DQN on all of them.
 Each measurement is a fresh process, and the contenders take turns so that a change in the
 machine's speed reaches all. Start-up and warm-up are not timed. Run it on an idle machine.
 """
@@ -32,6 +33,7 @@ def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
     workers = 4000, round(12_000 * scale)
     whole_rollouts = 1024, 1024 * max(1, round(6 * scale))
     alike = "--network nature --num-envs 16 --rollout 5"
+    recipe = "--preset fast --protocol sticky --learning-starts 1k"
     return {
         "dqn": {
             "ours": lambda: ours("train_dqn", "--learning-starts 400", *dqn),
@@ -46,6 +48,10 @@ def comparisons(scale: float) -> dict[str, dict[str, Measurement]]:
         "ppo": {
             "ours": lambda: ours("train_ppo", "", *whole_rollouts),
             "peer": lambda: peer("ppo", *whole_rollouts),
+        },
+        "rainbow": {
+            "ours": lambda: ours("train_rainbow", recipe, *workers, cores=1),
+            "peer": lambda: peer("dqn", *dqn),
         },
         "workers": {
             "two": lambda: ours("train_a3c", "--preset fast --workers 2", *workers),

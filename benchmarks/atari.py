@@ -1,0 +1,67 @@
+"""Rainbow's `fast` on the 26 Atari games with sticky actions, a core for each run.
+
+It is a sweep, so the same command carries on after an interruption. It ends with a report, and with
+the human-normalised interquartile mean of all games and of those that the recipe was not tuned on.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from measuring import command, machine, save
+
+from pixelplay._report import records
+from pixelplay._report.groups import Study, normalised
+from pixelplay._report.statistics import interquartile_mean
+
+_RECIPE = "--preset fast --protocol sticky --device cpu --eval-every 1M --eval-episodes 32"
+_TUNED_ON = ("BattleZone", "Boxing", "Breakout", "MsPacman", "Pong", "Qbert")
+
+
+def _normalised_scores(report: Path) -> dict[str, np.ndarray]:
+    """Each game's, over its seeds."""
+    study = Study(records.read(report / records.FILE), [], {}, [])
+    lengths = {run.step for run in study.runs}
+    whole = all(run.finished and run.scored_by == records.EVALUATION for run in study.runs)
+    if len(study.groups) > 1 or len(lengths) > 1 or not whole:
+        sys.exit(f"These are not finished runs of one recipe and one length. See {report}.")
+    (label,) = study.groups
+    scores = {game: normalised(game, study.scores(label, game)) for game in study.games}
+    return {game: seeds for game, seeds in scores.items() if seeds is not None}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="for the runs and the report")
+    add("--games", nargs="+", default=["atari26"])
+    add("--seeds", nargs="+", default=["5"], help="the default was not tuned on")
+    add("--steps", default="500k")
+    add("--beside", nargs="+", default=[], metavar="RUNS", help="other games, run elsewhere")
+    add("--json", type=Path, metavar="FILE", help="also write the results here")
+    arguments = parser.parse_args()
+
+    results, runs, report = machine(), arguments.out / "runs", arguments.out / "report"
+    grid = ["--env", *arguments.games, "--seeds", *arguments.seeds, "--cores-per-run", "1"]
+    recipe = [*_RECIPE.split(), "--steps", arguments.steps]
+    for words in (
+        command("sweep", "train_rainbow --out", runs, *grid, "--", *recipe),
+        command("report", "--baseline dopamine-rainbow --out", report, runs, *arguments.beside),
+    ):
+        if status := subprocess.run(words).returncode:
+            return status
+
+    scores = _normalised_scores(report)
+    untuned = {game: seeds for game, seeds in scores.items() if game not in _TUNED_ON}
+    for name, games in {"all": scores, "untuned": untuned}.items():
+        if games:
+            results[name] = float(interquartile_mean(list(games.values())))
+            print(f"{name:9}{len(games):3} games, interquartile mean {results[name]:.2f}")
+    save(results | {game: seeds.tolist() for game, seeds in scores.items()}, arguments.json)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
