@@ -1,19 +1,21 @@
 """Checks every script on a GPU against the CPU, and measures it beside Stable-Baselines3.
 
-Each figure is printed as soon as it is known. It stops after 9 minutes, and says what it had no
-time for; --only runs that. The exit status is 1 if a check failed or was not reached.
+The checks run side by side, and the timed parts one at a time. It stops after 9 minutes, and says
+what it had no time for; --only runs that. It exits with 1 if a check failed or was not reached.
 """
 
 import argparse
 import contextlib
 import importlib
 import io
+import multiprocessing
 import signal
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -48,6 +50,7 @@ _CHECKS = {
     "--priority-exponent 0 --shift 1 --munchausen --anneal-steps 200",
     "train_ppo": "--rollout 5 --epochs 2 --minibatches 2 --lstm",
 }
+_PARTS = [*_CHECKS, "dqn", "batched", "pong", "tricks"]
 _TOLERANCE = 0.05  # of the distance that the weights moved
 _BFLOAT16_TOLERANCE = 0.3
 _LOCKSTEP = "--noop-max 0 --no-fire-reset"  # which ale-py's threads can follow
@@ -123,6 +126,19 @@ def check(script: str, device: str, scratch: Path) -> Figures:
     yield "load_ok", agent.act(agent.make_env().reset(seed=1)[0]) is not None
 
 
+def _up_to_an_error(figures: Figures) -> Figures:
+    """The other parts are still worth having."""
+    try:
+        yield from figures
+    except Exception:
+        yield "error", traceback.format_exc()
+        yield "ran_ok", False
+
+
+def _whole_check(script: str, device: str, scratch: Path) -> list[tuple[str, Any]]:
+    return list(_up_to_an_error(check(script, device, scratch)))
+
+
 def emulator_speed(steps: int) -> float:
     """Of ale-py's own threads, with nothing to learn: the most that any agent could reach."""
     count = 4 * allowed_cores()
@@ -138,8 +154,8 @@ def emulator_speed(steps: int) -> float:
 class Speeds:
     """Steps a second on Pong."""
 
-    def __init__(self, device: str, scale: float) -> None:
-        self._device, self._scale = device, scale
+    def __init__(self, device: str, scale: float, scratch: Path) -> None:
+        self._device, self._scale, self._scratch = device, scale, scratch
 
     def _steps(self, count: int) -> int:
         return round(count * self._scale)
@@ -178,19 +194,21 @@ class Speeds:
         yield "no_graphs", self._of_gpu_preset(f"{_LOCKSTEP} --no-cuda-graphs", 40_000)
         yield "float32", self._of_gpu_preset(f"{_LOCKSTEP} --precision float32")
 
-    def pong(self, run: Path) -> Figures:
+    def pong(self) -> Figures:
         flags = f"--preset gpu --steps 1M --eval-every 200k --seed 1 --device {self._device}"
-        yield from time_to_score(flags, 150 * self._scale, run).items()
+        yield from time_to_score(flags, 150 * self._scale, self._scratch / "pong").items()
 
 
 def _give_up(*_: object) -> None:
+    for checker in multiprocessing.active_children():
+        checker.kill()
     raise _OutOfTime
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu tries out the benchmark itself")
-    parser.add_argument("--only", nargs="+", choices=[*_CHECKS, "dqn", "batched", "pong", "tricks"])
+    parser.add_argument("--only", nargs="+", choices=_PARTS)
     parser.add_argument("--scale", type=float, default=1, help="multiplies what is timed")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
@@ -199,38 +217,33 @@ def main() -> int:
         parser.error("PyTorch sees no CUDA device")
     results["device"] = device if device == "cpu" else torch.cuda.get_device_name(device)
 
+    missed = [name for name in _PARTS if name in (arguments.only or _PARTS)]
     failed = False
+
+    def record(part: str, figures: Iterable[tuple[str, Any]]) -> None:
+        nonlocal failed
+        for name, figure in figures:
+            results.setdefault(part, {})[name] = figure
+            shown = f"{figure:.4g}" if isinstance(figure, float) else figure
+            print(f"{part:20}{name:30}{shown}", flush=True)
+            save(results, arguments.json)
+            failed |= name.endswith("_ok") and not figure
+        missed.remove(part)
+
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(_LIMIT_SECONDS)
-    with tempfile.TemporaryDirectory() as scratch:
-        speeds = Speeds(device, arguments.scale)
-        parts: dict[str, Figures] = {
-            **{name: check(name, device, Path(scratch, name)) for name in _CHECKS},
-            "dqn": speeds.dqn(),
-            "batched": speeds.batched(),
-            "pong": speeds.pong(Path(scratch, "pong")),
-            "tricks": speeds.tricks(),
-        }
-        missed = [name for name in parts if name in (arguments.only or parts)]
-
-        def record(part: str, name: str, figure: Any) -> bool:
-            results.setdefault(part, {})[name] = figure
-            print(
-                f"{part:20}{name:30}{f'{figure:.4g}' if isinstance(figure, float) else figure}",
-                flush=True,
-            )
-            save(results, arguments.json)
-            return name.endswith("_ok") and not figure
-
-        with contextlib.suppress(_OutOfTime):
-            for part in list(missed):
-                try:
-                    for name, figure in parts[part]:
-                        failed |= record(part, name, figure)
-                except Exception:  # the other parts are still worth having
-                    record(part, "error", traceback.format_exc())
-                    failed |= record(part, "ran_ok", False)
-                missed.remove(part)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(_OutOfTime):
+        with ProcessPoolExecutor(allowed_cores(), multiprocessing.get_context("spawn")) as pool:
+            checks = {
+                pool.submit(_whole_check, script, device, Path(scratch, script)): script
+                for script in missed
+                if script in _CHECKS
+            }
+            for done in as_completed(checks):
+                record(checks[done], done.result())
+        speeds = Speeds(device, arguments.scale, Path(scratch))
+        for part in list(missed):
+            record(part, _up_to_an_error(getattr(speeds, part)()))
     signal.alarm(0)
     if missed:
         print(f"No time was left for: {', '.join(missed)}")
