@@ -25,6 +25,17 @@ pixels:
   resolution: 42x42
   center_input: true
 
+atari:
+  num_envs: 16
+  rollout: 32
+  return_lambda: 0.85
+  passes: 2
+  batch_size: 128
+  loss_reduction: mean
+  epsilon_end: 0.03  # with no replay, a state that is seldom reached is forgotten
+  epsilon_fraction: 0.1
+  lr_end_fraction: 0.01  # not 0, so that a run can be made longer
+
 doom:
   resolution: 30x40
 
