@@ -251,6 +251,13 @@ def test_lengths_split_groups_only_where_they_matter(other, end_fraction, groups
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_a_group_is_named_for_a_setting_and_not_for_the_schedule_that_it_wakes(tmp_path):
+    for on in (False, True):
+        write_run(tmp_path / f"runs/{on}", 1, importance_steps=1000, prioritized=on)
+    assert summary(tmp_path, "group") == [("prioritized=false",), ("prioritized=true",)]
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_run_without_its_meta_is_named_and_the_rest_reported(tmp_path, capsys):
     for seed in (1, 2, 3):
         write_run(tmp_path / f"runs/{seed}", seed, seed=seed)

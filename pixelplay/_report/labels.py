@@ -110,7 +110,9 @@ def _telling_keys(records: list[Record]) -> list[str]:
             piece for part in parts for piece in _grouped(part, lambda run: _value(run, key))
         ]
 
-    for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *names]):
+    # Schedules' lengths come last, because another setting can wake one.
+    last = sorted(names, key=lambda name: name in _IDLE)
+    for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *last]):
         if key not in (*INCIDENTAL, *_LENGTHS, _GAME_FILES) and any(
             differ(part, key) for part in parts
         ):
