@@ -32,8 +32,8 @@ atari:
   passes: 2
   batch_size: 128
   loss_reduction: mean
-  epsilon_end: 0.03  # with no replay, a state that is seldom reached is forgotten
   epsilon_fraction: 0.1
+  lr: 5e-4
   lr_end_fraction: 0.01  # not 0, so that a run can be made longer
 
 doom:
