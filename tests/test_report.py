@@ -240,6 +240,7 @@ def test_a_seed_with_a_long_last_episode_stays_in_the_curve(tmp_path, monkeypatc
         ({"seed": 2, "steps": 2000, "lr_steps": 2000}, 1.0, ["train_dqn"]),
         ({"seed": 2, "steps": 2000, "lr_steps": 1000}, 0.1, ["train_dqn"]),
         ({"seed": 2, "steps": 2000, "lr_steps": 2000}, 0.1, ["steps=1000", "steps=2000"]),
+        ({"steps": 2000, "lr_steps": 2000, "target_every": 8}, 0.1, ["steps=1000", "steps=2000"]),
         ({"seed": 2, "lr_steps": 500}, 0.1, ["lr_steps=500", "lr_steps=1000"]),
         ({"seed": 1, "steps": 2000, "lr_steps": 2000}, 1.0, ["steps=1000", "steps=2000"]),
     ],

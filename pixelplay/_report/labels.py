@@ -110,9 +110,10 @@ def _telling_keys(records: list[Record]) -> list[str]:
             piece for part in parts for piece in _grouped(part, lambda run: _value(run, key))
         ]
 
-    # Schedules' lengths come last, because another setting can wake one.
-    last = sorted(names, key=lambda name: name in _IDLE)
-    for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *last]):
+    # A schedule that some runs leave idle comes last, after the setting that wakes it.
+    idle = {key for key, is_idle in _IDLE.items() if any(is_idle(run.settings) for run in records)}
+    in_order = sorted(names, key=lambda name: name in idle)
+    for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *in_order]):
         if key not in (*INCIDENTAL, *_LENGTHS, _GAME_FILES) and any(
             differ(part, key) for part in parts
         ):
