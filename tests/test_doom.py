@@ -152,6 +152,20 @@ def test_many_buttons_get_a_small_set_that_uses_each():
     assert actions[:, -1].min() < 0
 
 
+def test_threads_launch_their_engines_one_at_a_time(monkeypatch):
+    events, start = [], doom_engine.Engine._start
+
+    def watched(*arguments):
+        events.append("begins")
+        start(*arguments)
+        events.append("ends")
+
+    monkeypatch.setattr(doom_engine.Engine, "_start", watched)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 4)
+    make_games("doom:basic", 4).close()
+    assert events == ["begins", "ends"] * 4
+
+
 def test_a_crashed_engine_is_restarted(capsys):
     others = set(psutil.Process().children())
     with make_games("doom:basic") as games:

@@ -12,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ _ENGINE_BYTES = 12 * 10**6
 _PREFIX = "pixelplay-doom-"
 _LAUNCHER = "vizdoom"
 _MOST_SECONDS_TO_LAUNCH = 60
+# Launches from several threads can make one fail. For one, a fork holds any launcher that is being
+# written open, and Linux will not run such a file.
+_ONE_LAUNCH_AT_A_TIME = threading.Lock()
 
 
 def engine_errors() -> tuple[type[Exception], ...]:
@@ -174,7 +178,8 @@ class Engine:
         try:
             for name, file in scenario.linked:
                 (self._scratch / name).symlink_to(file)
-            self._start(game, Path(vizdoom.__file__).with_name("vizdoom"))
+            with _ONE_LAUNCH_AT_A_TIME:
+                self._start(game, Path(vizdoom.__file__).with_name("vizdoom"))
         except BaseException as error:
             self.close()
             if isinstance(error, engine_errors()):
