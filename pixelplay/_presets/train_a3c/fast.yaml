@@ -20,6 +20,11 @@ pixels:
   resolution: 42x42
   center_input: true
 
+atari:
+  steps: 1.5M
+  lr: 7e-4
+  entropy_end_fraction: 0.1  # or points are lost by chance to the end
+
 doom:
   resolution: 30x40
   num_envs: 8

@@ -24,6 +24,9 @@ pixels:
   resolution: 42x42
   center_input: true
 
+atari:
+  steps: 1.5M
+
 doom:
   resolution: 30x40
   num_envs: 8
