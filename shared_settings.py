@@ -5,7 +5,9 @@ from typing import ClassVar
 
 from pixelplay import TrainingSettings, UsageError, WorkerSettings, linear, setting
 
-_ENCODERS = ("nature", "nips", "small", "kung-fu", "der", "residual", "btr", "grid", "mlp")
+_ENCODERS = (
+    "nature", "nips", "small", "compact", "kung-fu", "der", "residual", "btr", "grid", "mlp",
+)  # fmt: skip
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
 _WEIGHTED = (
     "--prioritized and its --importance-weights",
