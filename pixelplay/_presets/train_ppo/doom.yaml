@@ -1,11 +1,11 @@
-# `fast` with an LSTM and a larger screen, for scenarios in which much is out of sight.
+# `fast` for Doom's harder scenarios. In grey, a distant monster hardly differs from the wall.
 extends: fast
-steps: 5M
-lstm: true
-rollout: 64
-return_lambda: 0.95
-lr: 5e-4
+steps: 300k
+gamma: 0.995
+last_actions: 3
 
 pixels:
-  network: nature
-  resolution: 60x80
+  network: compact
+  resolution: 40x80
+  color: true
+  frame_stack: 2
