@@ -196,7 +196,8 @@ class Speeds:
 
     def pong(self) -> Figures:
         flags = f"--preset gpu --steps 1M --eval-every 200k --seed 1 --device {self._device}"
-        yield from time_to_score(flags, 150 * self._scale, self._scratch / "pong").items()
+        run = self._scratch / "pong"
+        yield from time_to_score("train_dqn", flags, 150 * self._scale, run).items()
 
 
 def _give_up(*_: object) -> None:

@@ -71,12 +71,12 @@ def take_turns(work: str, contenders: dict[str, Measurement], rounds: int) -> di
     return medians | {"rounds": speeds}
 
 
-def time_to_score(flags: str, limit_seconds: float, run: Path) -> dict[str, Any]:
+def time_to_score(script: str, flags: str, limit_seconds: float, run: Path) -> dict[str, Any]:
     """Train until an evaluation of 10 episodes reaches the target. Start-up and evaluations count.
 
     `seconds` is None if that did not happen within the limit, or within the run.
     """
-    words = command("train_dqn", f"--env Pong --eval-episodes 10 {flags} --run-dir", run)
+    words = command(script, f"--env Pong --eval-episodes 10 {flags} --run-dir", run)
     started, seconds = time.monotonic(), None
     with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
         try:

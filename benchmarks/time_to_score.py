@@ -1,5 +1,5 @@
 """Wall time to +18 on Pong on a CPU, beside the time that Stable-Baselines3's DQN needs for
-25,000 learning steps. The peer is timed before each seed. Run it on an idle machine.
+15,000 learning steps. The peer is timed before each seed. Run it on an idle machine.
 """
 
 import argparse
@@ -10,13 +10,17 @@ from pathlib import Path
 
 from measuring import machine, peer, save, time_to_score
 
-_PEER_STEPS = 25_000
-_RECIPE = "--preset fast --steps 400k --eval-every 50k --device cpu"
+_PEER_STEPS = 15_000
+# Rainbow's `fast` with shorter schedules. A run that falls short at 140k is scored again at 210k.
+_RECIPE = (
+    "--preset fast --learning-starts 3k --epsilon-steps 15k --lr-steps 140k --lr-end-fraction 0.2 "
+    "--steps 210k --eval-every 140k --device cpu"
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
     parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
@@ -26,7 +30,7 @@ def main() -> None:
         for seed in arguments.seeds:
             budgets.append(_PEER_STEPS / peer("dqn", 480, 800))
             run = (arguments.runs or Path(scratch)) / f"seed-{seed}"
-            found = time_to_score(f"{_RECIPE} --seed {seed}", 2 * budgets[-1], run)
+            found = time_to_score("train_rainbow", f"{_RECIPE} --seed {seed}", 3 * budgets[-1], run)
             results[f"seed {seed}"] = found | {"peer_seconds": budgets[-1]}
             times.append(found["seconds"] or math.inf)
             print(
