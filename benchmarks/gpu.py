@@ -116,7 +116,7 @@ def check(script: str, device: str, scratch: Path) -> Figures:
         yield from moves("threads", "--workers 2 --parallel threads --precision auto")
 
     # There and back, with each kind of optimiser, so that their state travels too.
-    for optimizer in ("adam", "radam", "adagrad", "rmsprop"):
+    for optimizer in ("adam", "radam", "soap", "adagrad", "rmsprop"):
         run, said = scratch / optimizer, ""
         for steps, where in ((300, device), (340, "cpu"), (460, device)):
             more = f"--optimizer {optimizer} --steps {steps} --device {where}"

@@ -30,19 +30,19 @@ def test_the_first_step_for_a_gradient_of_two(settings, divisor):
     assert weight.item() == pytest.approx(-0.1 * 2 / divisor)
 
 
-@pytest.mark.parametrize("name", ["adam", "adamw", "radam", "rmsprop", "adagrad", "sgd"])
+@pytest.mark.parametrize("name", ["adam", "adamw", "radam", "soap", "rmsprop", "adagrad", "sgd"])
 def test_shared_or_restored_statistics_give_the_same_steps(name):
     settings = TrainingSettings(optimizer=name, weight_decay=0.1, rmsprop_centered=True)
     torch.manual_seed(0)
     start = torch.randn(2, 3, 2, 2).contiguous(memory_format=torch.channels_last)
-    gradients = torch.randn(4, 2, 3, 2, 2)
+    gradients = torch.randn(12, 2, 3, 2, 2)
 
     def result(prepare, interrupt):
         weight = start.clone().requires_grad_()
         optimizer = Optimizer([weight], settings)
         prepare(optimizer)
         for index, gradient in enumerate(gradients):
-            if interrupt and index == 2:
+            if interrupt and index == 7:
                 state = copy.deepcopy(optimizer.state_dict())
                 for entry in state[name].values():  # as a file holds them
                     entry |= {key: value.contiguous() for key, value in entry.items()}
@@ -125,11 +125,13 @@ def test_rmsprop_follows_the_textbook_recurrence(centered):
     assert weight.item() == pytest.approx(expected)
 
 
-def test_weights_that_are_laid_out_anew_take_the_same_steps():
-    start, gradients, results = torch.randn(4, 3, 2, 2), torch.randn(3, 4, 3, 2, 2), []
+@pytest.mark.parametrize("name", ["adam", "soap"])
+def test_weights_that_are_laid_out_anew_take_the_same_steps(name):
+    torch.manual_seed(0)
+    start, gradients, results = torch.randn(4, 3, 2, 2), torch.randn(8, 4, 3, 2, 2), []
     for layout in (torch.contiguous_format, torch.channels_last):
         weight = start.clone().requires_grad_()
-        optimizer = Optimizer([weight], TrainingSettings(optimizer="adam"))
+        optimizer = Optimizer([weight], TrainingSettings(optimizer=name))
         for gradient in gradients:
             optimizer.apply([gradient.clone()], lr=0.1)
             weight.data = weight.data.contiguous(memory_format=layout)

@@ -81,11 +81,13 @@ class Optimizer:
             self._parameters, gradients, self._statistics, strict=True
         ):
             weights.grad = None if gradient is None else _laid_out_as(weights, gradient)
-            if gradient is not None:
+            if gradient is None:
+                continue
+            if self._settings.optimizer != "soap":  # whose statistics have shapes of their own
                 # The network may have been accelerated, which lays it out anew, since we began.
                 entry |= {name: _laid_out_as(weights, t) for name, t in entry.items() if t.ndim > 1}
-                moving.append(weights)
-                statistics.append(entry)
+            moving.append(weights)
+            statistics.append(entry)
         if ranks.count() > 1:
             self._average_over_ranks()
         norm = clip_gradients(moving, self._settings.clip, self._settings.clip_type)

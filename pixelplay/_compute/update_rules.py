@@ -13,7 +13,7 @@ from torch.optim.adam import adam
 from torch.optim.radam import radam
 from torch.optim.sgd import sgd
 
-from pixelplay._compute import kernels
+from pixelplay._compute import kernels, soap
 from pixelplay._settings.common import OptimizerSettings
 
 Statistics = dict[str, Tensor]
@@ -30,6 +30,8 @@ def initial_statistics(weights: Tensor, settings: OptimizerSettings) -> Statisti
         return {"step": torch.zeros(()), "sum": torch.full_like(weights, eps)}
     if settings.optimizer == "sgd":
         return {}
+    if settings.optimizer == "soap":
+        return soap.initial_statistics(weights)
     # A CUDA graph needs the count on the GPU; the unfused step reads it on the host.
     on_device = settings.optimizer != "radam" or weights.is_cuda
     return {
@@ -58,6 +60,8 @@ def step(
     elif name == "adagrad":
         common |= {"eps": 0, "lr_decay": 0, "fused": parameters[0].is_cpu}
         adagrad(parameters, gradients, each("sum"), each("step"), **common)
+    elif name == "soap":
+        soap.step(parameters, statistics, lr, settings.optimizer_eps or 0.0, settings.weight_decay)
     elif name == "sgd":
         common |= {"momentum": 0, "dampening": 0, "nesterov": False}
         sgd(parameters, gradients, [], fused=True, **common)

@@ -159,6 +159,8 @@ class Run:
         """
         if not self._captures:
             return function
+        if isinstance(optimizer, Optimizer) and self.settings.optimizer == "soap":
+            return function  # it does more on some steps than on others, which a graph cannot
         parts = [part for part in (optimizer, *others) if part is not None]
         stores = (part for part in parts if not isinstance(part, Optimizer))
         if any(t.device.type != self.device.type for part in stores for t in part.tensors()):

@@ -140,7 +140,8 @@ class OptimizerSettings:
     """The optimiser."""
 
     optimizer: str = setting("rmsprop", "the update rule",
-                             choices=("adam", "adamw", "radam", "rmsprop", "adagrad", "sgd"),
+                             choices=("adam", "adamw", "radam", "soap", "rmsprop", "adagrad",
+                                      "sgd"),
                              resets="optimizer_eps")
     lr: float = setting(2.5e-4, "learning rate", above=0)
     lr_end_fraction: float = setting(1.0, "the learning rate falls linearly to this share of --lr",
@@ -157,8 +158,8 @@ class OptimizerSettings:
                                      needs=_RMSPROP)
     rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0,
                                      needs=_RMSPROP)
-    weight_decay: float = setting(0.0, "L2 penalty, added to the gradient; adamw shrinks the "
-                                  "weights directly", at_least=0)
+    weight_decay: float = setting(0.0, "L2 penalty, added to the gradient; adamw and soap "
+                                  "shrink the weights directly", at_least=0)
     clip: float = setting(0.0, "limit on the gradient; 0 is none", at_least=0)
     clip_type: str = setting("global", "what the limit applies to: the norm of the whole gradient, "
                              "of each tensor or of each unit's weights, or each element",
@@ -166,7 +167,7 @@ class OptimizerSettings:
                              needs=("--clip", lambda settings: settings.clip))
 
     classic_eps: ClassVar[dict[str, float]] = {
-        "adam": 1e-8, "adamw": 1e-8, "radam": 1e-8, "rmsprop": 0.01, "adagrad": 0.01}
+        "adam": 1e-8, "adamw": 1e-8, "radam": 1e-8, "soap": 1e-6, "rmsprop": 0.01, "adagrad": 0.01}
 
     def __post_init__(self) -> None:
         # The optimisers' values are orders of magnitude apart, so one default cannot serve all.
@@ -277,6 +278,9 @@ class WorkerSettings(TrainingSettings):
         alone = not self.on_cpu or ranks.count() > 1
         self.workers = self.workers or (1 if alone else min(allowed_cores(), 16))
         self.num_envs = self.num_envs or max(1, 16 // self.workers)
+        if self.optimizer == "soap" and self.workers > 1 and self.shared_statistics:
+            raise UsageError("workers cannot share the bases of --optimizer soap. Add --workers 1 "
+                             "or --no-shared-statistics.")
         if self.parallel == "processes" and not self.on_cpu:
             raise UsageError("--parallel processes is for a CPU. Use threads, or --device cpu.")
 
