@@ -27,6 +27,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "nips": ([_Convolution(16, 8, 4), _Convolution(32, 4, 2)], 256),
     "small": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2)], 256),
     "compact": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2), _Convolution(32, 3, 2)], 256),
+    "lean": ([_Convolution(16, 4, 2), _Convolution(32, 3, 2), _Convolution(32, 3, 2)], 256),
     "kung-fu": ([_Convolution(8, 8, 4, 2), _Convolution(16, 4, 2), _Convolution(16, 4, 1)], 256),
     "der": ([_Convolution(32, 5, 5), _Convolution(64, 5, 5)], 256),
     "residual": ([_Convolution(width, 3, 1, 1, residual=True) for width in (16, 32, 32)], 256),

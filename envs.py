@@ -97,7 +97,8 @@ def spare_cores_for_games(settings: TrainingSettings) -> int:
         wanted = settings.num_envs // 2
     else:
         # Only a replay learner has work to do meanwhile. A larger network needs the core more.
-        overlaps = hasattr(settings, "replay_size") and settings.network in ("small", "compact")
+        is_small = settings.network in ("small", "compact", "lean")
+        overlaps = hasattr(settings, "replay_size") and is_small
         wanted = 1 if overlaps and engines.find_rom(settings.env) else 0
     return max(0, min(wanted, spare))
 

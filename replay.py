@@ -336,16 +336,22 @@ def roll(frames: Tensor, shifts: Tensor, background: Tensor) -> Tensor:
     return moving.gather(3, columns[:, None, None].expand_as(moving)).add_(background)
 
 
-def shift(frames: Tensor, most: int, background: Tensor) -> Tensor:
+def shift(
+    frames: Tensor, most: int, background: Tensor, share: float | Tensor | None = None
+) -> Tensor:
     """Each of frames [B, C, H, W], moved at random by up to `most` pixels along both axes (DrQ).
 
-    The edges' values fill in, and `background` [1, C, H, W] stays where it is. Gives floats.
+    The edges' values fill in, and `background` [1, C, H, W] stays where it is. With a `share`,
+    each takes part only with that chance. Gives floats.
     """
     count, _, height, width = frames.shape
     moving = frames.to(background.dtype, copy=True).sub_(background)
     padded = functional.pad(moving, [most] * 4, mode="replicate")
     crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # [B, C, top, left, H, W]
-    tops, lefts = torch.randint(2 * most + 1, (2, count), device=frames.device)
+    corners = torch.randint(2 * most + 1, (2, count), device=frames.device)
+    if share is not None:
+        corners = torch.where(torch.rand(count, device=frames.device) < share, corners, most)
+    tops, lefts = corners
     return crops[torch.arange(count, device=frames.device), :, tops, lefts].add_(background)
 
 

@@ -6,7 +6,8 @@ from typing import ClassVar
 from pixelplay import TrainingSettings, UsageError, WorkerSettings, linear, setting
 
 _ENCODERS = (
-    "nature", "nips", "small", "compact", "kung-fu", "der", "residual", "btr", "grid", "mlp",
+    "nature", "nips", "small", "compact", "lean", "kung-fu", "der", "residual", "btr", "grid",
+    "mlp",
 )  # fmt: skip
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
 _WEIGHTED = (

@@ -27,6 +27,7 @@ from pixelplay import (
     UsageError,
     exponential,
     launch,
+    linear,
     setting,
     warn,
 )
@@ -87,6 +88,9 @@ class Settings(shared_settings.ReplaySettings):
                                  needs=_ANNEALED)
     shift: int = setting(0, "most pixels that a screen is moved along each axis, at random, to "
                          "learn from", at_least=0, at_most=100, families=PIXEL_FAMILIES)
+    shift_steps: int = setting(0, "steps over which the share of screens that are moved grows from "
+                               "none to all", at_least=0, families=PIXEL_FAMILIES,
+                               needs=("--shift", lambda settings: settings.shift))
     importance_end: float = setting(1.0, "--importance-exponent in the end", at_least=0, at_most=1,
                                     needs=("--prioritized", lambda settings: settings.prioritized))
     gradient_steps: int = setting(1, "updates for each --train-every steps", at_least=1)
@@ -209,19 +213,19 @@ def train(settings: Settings, run: Run) -> None:
         choose = functools.partial(network.choose_from, q, None, greedy=False)
         return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
 
-    def update(lr: float, n: float, gamma: float, beta: float) -> dict[str, Tensor]:
+    def update(lr: float, n: float, gamma: float, beta: float, moved: float) -> dict[str, Tensor]:
         batch = buffer.sample(settings.batch_size, n, gamma, beta)
         if settings.shift:
             batch = batch._replace(
-                inputs=shifted(batch.inputs), next_inputs=shifted(batch.next_inputs)
+                inputs=shifted(batch.inputs, moved), next_inputs=shifted(batch.next_inputs, moved)
             )
         loss, errors, metrics = rainbow_loss(network, target_network, batch, settings)
         grad_norm = optimizer.minimize(loss, lr)
         buffer.update_priorities(batch.rows, errors)
         return {"loss": loss, "grad_norm": grad_norm} | metrics
 
-    def shifted(inputs: Inputs) -> Inputs:
-        frames = replay.shift(inputs.frames, settings.shift, network.encoder.input_mean)
+    def shifted(inputs: Inputs, share: float) -> Inputs:
+        frames = replay.shift(inputs.frames, settings.shift, network.encoder.input_mean, share)
         return Inputs(frames, inputs.extras)
 
     learner = Learner(
@@ -258,7 +262,8 @@ def train(settings: Settings, run: Run) -> None:
             # Learn from the replay, while the games play on other cores.
             for _ in range(updates):
                 beta = settings.beta_at(run.step, settings.importance_end)
-                run.metrics.add(**update(run.lr, now["n_step"], now["gamma"], beta))
+                moved = linear(0, 1, run.step, settings.shift_steps)
+                run.metrics.add(**update(run.lr, now["n_step"], now["gamma"], beta, moved))
 
             # Record what the actions led to.
             step = games.receive()

@@ -20,6 +20,7 @@ def build(spec, dueling=False, repeats=(), **settings):
         ("nips", (84, 84), 2592, 256),
         ("small", (42, 42), 2592, 256),
         ("compact", (42, 42), 512, 256),
+        ("lean", (42, 40), 512, 256),
         ("kung-fu", (40, 100), 128, 256),
         ("residual", (84, 84), 3872, 256),
     ],

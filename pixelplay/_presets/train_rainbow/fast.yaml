@@ -34,8 +34,21 @@ grids:
   center_input: true
 
 atari:
-  gamma: 0.997
-  n_step: 5
+  network: lean
+  resolution: 42x40  # a fifth by a quarter of the screen, so that no pixel is split
+  color: true
+  frame_stack: 2
+  last_actions: 2
+  shift: 1
+  shift_steps: 250k  # shifts slow the first stage of learning
+  optimizer: soap
+  optimizer_eps: 1e-6
+  lr: 1e-3
+  num_envs: 24
+  train_every: 24
+  target_every: 1200
+  gamma: 0.993
+  n_step: 7
   exploration_hold: 100
   hold_after: 200
 
