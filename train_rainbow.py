@@ -225,7 +225,8 @@ def train(settings: Settings, run: Run) -> None:
         return {"loss": loss, "grad_norm": grad_norm} | metrics
 
     def shifted(inputs: Inputs, share: float) -> Inputs:
-        frames = replay.shift(inputs.frames, settings.shift, network.encoder.input_mean, share)
+        chance = share if settings.shift_steps else None
+        frames = replay.shift(inputs.frames, settings.shift, network.encoder.input_mean, chance)
         return Inputs(frames, inputs.extras)
 
     learner = Learner(

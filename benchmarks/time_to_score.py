@@ -11,9 +11,9 @@ from pathlib import Path
 from measuring import machine, peer, save, time_to_score
 
 _PEER_STEPS = 15_000
-# Rainbow's `fast` with shorter schedules. A run that falls short at 140k is scored again at 210k.
+# Rainbow's `light` with shorter schedules. A run that falls short at 140k is scored again at 210k.
 _RECIPE = (
-    "--preset fast --learning-starts 3k --epsilon-steps 15k --lr-steps 140k --lr-end-fraction 0.2 "
+    "--preset light --learning-starts 3k --epsilon-steps 15k --lr-steps 140k --lr-end-fraction 0.2 "
     "--steps 210k --eval-every 140k --device cpu"
 )
 

@@ -39,7 +39,8 @@ CASES = [
     ("train_async_dqn", "--rollout 4 --lstm --lstm-size 8 --target-every 40", 2),
     ("train_a3c", "--binomial-repeats --entropy-end-fraction 0 --optimizer adamw", 2),
     ("train_option_critic", "--delib-cost 0.1 --optimizer adagrad --weight-decay 0.1", 3),
-    ("train_rainbow", "--munchausen --shift 1 --anneal-steps 200 --target-every 40", 2),
+    ("train_rainbow", "--munchausen --shift 1 --shift-steps 250 --anneal-steps 200 "
+     "--target-every 40", 2),
     ("train_rainbow", "--head iqn --quantiles 3 --gradient-steps 2 --train-every 8", 2),
     ("train_ppo", "--lstm --lstm-size 8 --minibatches 2 --epochs 2", 2),
 ]  # fmt: skip

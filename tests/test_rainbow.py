@@ -129,6 +129,24 @@ def test_a_shift_crops_a_padded_screen_and_leaves_the_background():
     assert torch.equal(found[:, 0], found[:, 1])
 
 
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_a_share_of_the_screens_is_shifted(share):
+    torch.manual_seed(0)
+    frames = torch.arange(20).view(4, 5).expand(2000, 1, -1, -1)
+    moved = (replay.shift(frames, 1, torch.zeros(1, 1, 4, 5), share) != frames).flatten(1).any(1)
+    assert moved.float().mean() == pytest.approx(share * 8 / 9, rel=0.08)  # one in nine stays put
+
+
+def test_the_shifted_share_grows_with_the_runs_step(run, monkeypatch):
+    shares, shift = [], replay.shift
+    monkeypatch.setattr(replay, "shift", lambda *given: shares.append(given[3]) or shift(*given))
+    train("train_rainbow", run, "--shift 1 --shift-steps 160 --steps 100")
+    succeed("train_rainbow", "--steps 200 --resume", run)
+    assert shares == sorted(shares)
+    assert {0.5, 0.75, 1} <= set(shares)
+    assert shares[-1] == 1
+
+
 def test_annealing_reaches_the_replay_and_survives_a_resume(run, monkeypatch):
     drawn, sample = [], replay.ReplayBuffer.sample
     monkeypatch.setattr(

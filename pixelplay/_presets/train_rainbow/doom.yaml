@@ -1,5 +1,5 @@
-# `fast` for Doom's harder scenarios, with the screen of PPO's `doom`. Replay suits rare rewards.
-extends: fast
+# `light` for Doom's harder scenarios, with the screen of PPO's `doom`. Replay suits rare rewards.
+extends: light
 steps: 300k
 n_step: 5
 anneal_steps: 100k

@@ -1,5 +1,5 @@
-# `fast` for one GPU and many cores: the full screen, a residual encoder, IQN and larger batches.
-extends: fast
+# `light` for one GPU and many cores: the full screen, a residual encoder, IQN and larger batches.
+extends: light
 steps: 10M
 head: iqn
 quantiles: 8
@@ -23,14 +23,7 @@ pixels:
   resolution: 84x84
 
 atari:
-  color: false
-  frame_stack: 4
-  last_actions: 0
   shift: 2
-  shift_steps: 0
-  optimizer: adam  # soap's updates have no CUDA graph
-  gamma: 0.997
-  n_step: 5
 
 doom:
   resolution: 60x80
