@@ -77,10 +77,14 @@ def test_a_layer_with_no_gradient_stays_still_and_a_long_side_is_not_rotated():
     torch.testing.assert_close(state["left_basis"].abs().sum(0), torch.ones(2))
 
 
-def test_its_updates_are_left_out_of_the_graphs(monkeypatch):
+@pytest.mark.parametrize("of_the_run", ["soap", "adam"])
+def test_its_updates_are_left_out_of_the_graphs(of_the_run, monkeypatch):
     monkeypatch.setattr(Run, "_captures", True)
-    run = Run("any", TrainingSettings(optimizer="soap", device="cpu"))
-    assert run.captured(print, optimizer_of(torch.zeros(1))[0]) is print
+    run = Run("any", TrainingSettings(optimizer=of_the_run, device="cpu"))
+    soap, adam = (optimizer_of(torch.zeros(1), name)[0] for name in ("soap", "adam"))
+    assert run.captured(print, soap) is print
+    assert run.captured(print, adam, soap) is print
+    assert run.captured(print, adam) is not print
     assert run.captured(print) is not print
 
 

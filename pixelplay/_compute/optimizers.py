@@ -36,13 +36,6 @@ def _flat_gradients(parameters: list[Tensor]) -> list[Tensor]:
     return [p.grad.as_strided([p.numel()], [1]) for p in parameters if p.grad is not None]
 
 
-def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
-    """Fused kernels walk raw memory, so all that they are given must be in the same order."""
-    if values.stride() == parameter.stride():
-        return values
-    return torch.empty_like(parameter).copy_(values)
-
-
 class Optimizer:
     """The optimiser that the settings name, with their gradient clipping.
 
@@ -53,6 +46,7 @@ class Optimizer:
         self._parameters = list(parameters)
         self._settings, self._has_warned = settings, False
         self._statistics = [update_rules.initial_statistics(p, settings) for p in self._parameters]
+        self._steps_are_alike = update_rules.steps_are_alike(settings)
 
     def gradients(self, loss: Tensor, parameters: Sequence[Tensor] = ()) -> list[Tensor | None]:
         """One for each parameter, or for each of a copy's `parameters`; None for a frozen one."""
@@ -80,14 +74,10 @@ class Optimizer:
         for weights, gradient, entry in zip(
             self._parameters, gradients, self._statistics, strict=True
         ):
-            weights.grad = None if gradient is None else _laid_out_as(weights, gradient)
-            if gradient is None:
-                continue
-            if self._settings.optimizer != "soap":  # whose statistics have shapes of their own
-                # The network may have been accelerated, which lays it out anew, since we began.
-                entry |= {name: _laid_out_as(weights, t) for name, t in entry.items() if t.ndim > 1}
-            moving.append(weights)
-            statistics.append(entry)
+            weights.grad = None if gradient is None else update_rules.laid_out_as(weights, gradient)
+            if gradient is not None:
+                moving.append(weights)
+                statistics.append(entry)
         if ranks.count() > 1:
             self._average_over_ranks()
         norm = clip_gradients(moving, self._settings.clip, self._settings.clip_type)

@@ -41,10 +41,35 @@ def initial_statistics(weights: Tensor, settings: OptimizerSettings) -> Statisti
     }
 
 
+def steps_are_alike(settings: OptimizerSettings) -> bool:
+    """Whether every step runs the same operations. SOAP moves its bases only now and then."""
+    return settings.optimizer != "soap"
+
+
+def laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
+    """Fused kernels walk raw memory, so all that they are given must be in the same order."""
+    if values.stride() == parameter.stride():
+        return values
+    return torch.empty_like(parameter).copy_(values)
+
+
 @torch.no_grad()
 def step(
     parameters: list[Any], statistics: list[Statistics], settings: OptimizerSettings, lr: Any
 ) -> None:
+    if settings.optimizer == "soap":
+        soap.step(parameters, statistics, lr, settings.optimizer_eps or 0.0, settings.weight_decay)
+    else:
+        _elementwise_step(parameters, statistics, settings, lr)
+
+
+def _elementwise_step(
+    parameters: list[Any], statistics: list[Statistics], settings: OptimizerSettings, lr: Any
+) -> None:
+    # The network may have been accelerated, which lays it out anew, since the statistics were made.
+    for weights, entry in zip(parameters, statistics, strict=True):
+        entry |= {name: laid_out_as(weights, t) for name, t in entry.items() if t.ndim > 1}
+
     def each(name: str) -> list[Tensor]:
         return [entry[name] for entry in statistics]
 
@@ -60,8 +85,6 @@ def step(
     elif name == "adagrad":
         common |= {"eps": 0, "lr_decay": 0, "fused": parameters[0].is_cpu}
         adagrad(parameters, gradients, each("sum"), each("step"), **common)
-    elif name == "soap":
-        soap.step(parameters, statistics, lr, settings.optimizer_eps or 0.0, settings.weight_decay)
     elif name == "sgd":
         common |= {"momentum": 0, "dampening": 0, "nesterov": False}
         sgd(parameters, gradients, [], fused=True, **common)

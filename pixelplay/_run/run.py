@@ -159,9 +159,9 @@ class Run:
         """
         if not self._captures:
             return function
-        if isinstance(optimizer, Optimizer) and self.settings.optimizer == "soap":
-            return function  # it does more on some steps than on others, which a graph cannot
         parts = [part for part in (optimizer, *others) if part is not None]
+        if not all(part._steps_are_alike for part in parts if isinstance(part, Optimizer)):
+            return function  # a graph would repeat the one step that it saw
         stores = (part for part in parts if not isinstance(part, Optimizer))
         if any(t.device.type != self.device.type for part in stores for t in part.tensors()):
             return function  # such as a replay that had to stay on the host
