@@ -213,20 +213,21 @@ def train(settings: Settings, run: Run) -> None:
         choose = functools.partial(network.choose_from, q, None, greedy=False)
         return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
 
-    def update(lr: float, n: float, gamma: float, beta: float, moved: float) -> dict[str, Tensor]:
+    def update(
+        lr: float, n: float, gamma: float, beta: float, share: float | None
+    ) -> dict[str, Tensor]:
         batch = buffer.sample(settings.batch_size, n, gamma, beta)
         if settings.shift:
             batch = batch._replace(
-                inputs=shifted(batch.inputs, moved), next_inputs=shifted(batch.next_inputs, moved)
+                inputs=shifted(batch.inputs, share), next_inputs=shifted(batch.next_inputs, share)
             )
         loss, errors, metrics = rainbow_loss(network, target_network, batch, settings)
         grad_norm = optimizer.minimize(loss, lr)
         buffer.update_priorities(batch.rows, errors)
         return {"loss": loss, "grad_norm": grad_norm} | metrics
 
-    def shifted(inputs: Inputs, share: float) -> Inputs:
-        chance = share if settings.shift_steps else None
-        frames = replay.shift(inputs.frames, settings.shift, network.encoder.input_mean, chance)
+    def shifted(inputs: Inputs, share: float | None) -> Inputs:
+        frames = replay.shift(inputs.frames, settings.shift, network.encoder.input_mean, share)
         return Inputs(frames, inputs.extras)
 
     learner = Learner(
@@ -263,8 +264,8 @@ def train(settings: Settings, run: Run) -> None:
             # Learn from the replay, while the games play on other cores.
             for _ in range(updates):
                 beta = settings.beta_at(run.step, settings.importance_end)
-                moved = linear(0, 1, run.step, settings.shift_steps)
-                run.metrics.add(**update(run.lr, now["n_step"], now["gamma"], beta, moved))
+                share = _shifted_share(settings, run.step)
+                run.metrics.add(**update(run.lr, now["n_step"], now["gamma"], beta, share))
 
             # Record what the actions led to.
             step = games.receive()
@@ -285,6 +286,11 @@ def _schedules(settings: Settings, step: int, episodes: int) -> dict[str, float]
         "n_step": round(exponential(settings.n_step_start, settings.n_step, elapsed, length)),
         "gamma": 1 - exponential(1 - settings.gamma_start, 1 - settings.gamma, elapsed, length),
     }
+
+
+def _shifted_share(settings: Settings, step: int) -> float | None:
+    """Of the screens in a batch. None is all of them, with no draw."""
+    return linear(0, 1, step, settings.shift_steps) if settings.shift_steps else None
 
 
 @dataclass
