@@ -4,7 +4,7 @@ import torch
 from helpers import random_inputs
 
 from pixelplay import GameSpec, Inputs, NetworkSettings
-from pixelplay.scripts import encoders, models, replay
+from pixelplay.scripts import encoders, models, replay, shared_settings
 
 
 def build(spec, dueling=False, repeats=(), **settings):
@@ -30,6 +30,10 @@ def test_encoder_sizes(network, screen, flat, width):
     built = build(spec, network=network)
     assert built.encoder.dense[0].weight.shape == (width, flat + 3)
     assert built(*random_inputs(spec, 2)).shape == (2, 6)
+
+
+def test_the_flag_offers_every_encoder_and_no_other():
+    assert tuple(encoders._ENCODERS) == shared_settings._ENCODERS
 
 
 def test_hes_first_weights_keep_the_size_of_the_signal():
