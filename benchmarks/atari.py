@@ -20,13 +20,16 @@ _RECIPE = "--preset fast --protocol sticky --device cpu --eval-every 1M --eval-e
 _TUNED_ON = ("BattleZone", "Boxing", "Breakout", "MsPacman", "Pong", "Qbert")
 
 
-def _normalised_scores(report: Path) -> dict[str, np.ndarray]:
+def _normalised_scores(report: Path, ignore_edits: bool) -> dict[str, np.ndarray]:
     """Each game's, over its seeds."""
-    study = Study(records.read(report / records.FILE), [], {}, [])
+    study = Study(records.read(report / records.FILE), [], {}, [], ignore_edits)
     lengths = {run.step for run in study.runs}
     whole = all(run.finished and run.scored_by == records.EVALUATION for run in study.runs)
     if len(study.groups) > 1 or len(lengths) > 1 or not whole:
-        sys.exit(f"These are not finished runs of one recipe and one length. See {report}.")
+        sys.exit(
+            f"These are not finished runs of one recipe and one length. See {report}. If its "
+            "groups differ only in a source that learns alike, repeat this with --ignore-edits."
+        )
     (label,) = study.groups
     scores = {game: normalised(game, study.scores(label, game)) for game in study.games}
     return {game: seeds for game, seeds in scores.items() if seeds is not None}
@@ -40,20 +43,22 @@ def main() -> int:
     add("--seeds", nargs="+", default=["5"], help="the default was not tuned on")
     add("--steps", default="500k")
     add("--beside", nargs="+", default=[], metavar="RUNS", help="other games, run elsewhere")
+    add("--ignore-edits", action="store_true", help="as report.py's")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
 
     results, runs, report = machine(), arguments.out / "runs", arguments.out / "report"
     grid = ["--env", *arguments.games, "--seeds", *arguments.seeds, "--cores-per-run", "1"]
     recipe = [*_RECIPE.split(), "--steps", arguments.steps]
+    reporting = "--baseline dopamine-rainbow" + " --ignore-edits" * arguments.ignore_edits
     for words in (
         command("sweep", "train_rainbow --out", runs, *grid, "--", *recipe),
-        command("report", "--baseline dopamine-rainbow --out", report, runs, *arguments.beside),
+        command("report", f"{reporting} --out", report, runs, *arguments.beside),
     ):
         if status := subprocess.run(words).returncode:
             return status
 
-    scores = _normalised_scores(report)
+    scores = _normalised_scores(report, arguments.ignore_edits)
     untuned = {game: seeds for game, seeds in scores.items() if game not in _TUNED_ON}
     for name, games in {"all": scores, "untuned": untuned}.items():
         if games:

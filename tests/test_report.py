@@ -437,3 +437,26 @@ def test_a_search_is_reported_by_its_fresh_seeds_and_hidden_differences_are_name
     (tmp_path / "runs/trials.json").write_text("{}")
     assert summary(tmp_path, "group", "mean") == [("dueling=false", "1"), ("dueling=true", "5")]
     assert "also differ in lr" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_edits_of_the_script_are_pooled_only_on_request(tmp_path, capsys):
+    for seed, digest, lr in ((1, "a", 0.1), (2, "b", 0.1), (3, "b", 0.2)):
+        write_run(run := tmp_path / f"runs/{seed}", seed, seed=seed, lr=lr)
+        script = {"file": "train_dqn.py", "sha256": digest * 64, "copy": "source/copy.py"}
+        (run / "meta.json").write_text(json.dumps(meta(run) | {"source": {"script": script}}))
+
+    succeed("report", "runs --ignore-edits --out pooled")
+    found = [(row["group"], row["mean"]) for row in rows(tmp_path / "pooled", "summary")]
+    assert found == [("lr=0.1", "1.5"), ("lr=0.2", "3")]
+    note = "versions of train_dqn as one: aaaaaaaa, bbbbbbbb"
+    assert note in capsys.readouterr().err
+    assert note in (tmp_path / "pooled/index.html").read_text()
+
+    succeed("report", "pooled/runs.json --out apart")
+    assert [row["group"] for row in rows(tmp_path / "apart", "summary")] == [
+        "lr=0.1 source=aaaaaaaa",
+        "lr=0.1 source=bbbbbbbb",
+        "lr=0.2 source=bbbbbbbb",
+    ]
+    assert "as one" not in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,22 @@ def normalised(game: str, scores: np.ndarray) -> np.ndarray | None:
     """0 is random play and 1 is human."""
     ends = anchors(game)
     return (scores - ends[0]) / (ends[1] - ends[0]) if ends else None
+
+
+def _as_if_unedited(record: Record) -> Record:
+    settings = {key: value for key, value in record.settings.items() if key != "source"}
+    return replace(record, settings=settings)
+
+
+def _edit_notes(records: list[Record]) -> Iterable[str]:
+    for script in sorted({run.script for run in records}):
+        own = (run for run in records if run.script == script)
+        sources = {run.settings.get("source", "unrecorded") for run in own}
+        if len(sources) > 1:
+            yield (
+                f"--ignore-edits takes these versions of {script} as one: "
+                f"{', '.join(sorted(sources))}. Nothing has checked that they learn alike."
+            )
 
 
 def _same_step(first: float, second: float) -> bool:
@@ -68,12 +85,16 @@ class Study:
         notes: list[str],
         baselines: dict[str, Baseline],
         renamings: Sequence[str],
+        ignore_edits: bool = False,
     ) -> None:
+        self.notes = list(notes)
+        if ignore_edits:
+            self.notes += _edit_notes(records)
+            records = [_as_if_unedited(record) for record in records]
         labels = labels_of(records)
         for name in baselines.keys() & set(labels):
             raise UsageError(f"a baseline and a group are both called {name}. Change the file's.")
         names = new_names([*dict.fromkeys(labels), *baselines], renamings)
-        self.notes = list(notes)
         self.groups: dict[str, dict[str, list[Record]]] = {}
         for label, record in sorted(zip(labels, records, strict=True), key=_order):
             self._add(names[label], record)
@@ -177,8 +198,8 @@ class Study:
             commits = {run.commit[:8] for runs in games.values() for run in runs if run.commit}
             if len(commits) > 1:
                 yield (
-                    f"{label} pools runs of the commits {', '.join(sorted(commits))}. Its script "
-                    "is the same in all, but what that imports may not be."
+                    f"{label} pools runs of the commits {', '.join(sorted(commits))}. What its "
+                    "script imports may not be the same in all."
                 )
 
     def _seed_notes(self) -> Iterable[str]:

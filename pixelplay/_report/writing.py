@@ -23,6 +23,7 @@ def write_report(
     baselines: Sequence[str] = (),
     metrics: Sequence[str] = (),
     renamings: Sequence[str] = (),
+    ignore_edits: bool = False,
 ) -> None:
     from pixelplay._report import figures, page  # late, because Matplotlib is slow to import
 
@@ -31,7 +32,7 @@ def write_report(
     published = load_baselines(baselines)
     metrics = list(dict.fromkeys(name.lower() for name in metrics))  # as the logs have them
     runs, notes = reading.find([path.expanduser() for path in paths], metrics)
-    study = groups.Study(runs, notes, published, renamings)
+    study = groups.Study(runs, notes, published, renamings, ignore_edits)
     intervals = aggregates.aggregate(study, resamples)
     all_tables = tables.build(study, intervals, metrics)
     all_figures = figures.draw(study, intervals, metrics)
