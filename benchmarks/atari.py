@@ -26,10 +26,7 @@ def _normalised_scores(report: Path, ignore_edits: bool) -> dict[str, np.ndarray
     lengths = {run.step for run in study.runs}
     whole = all(run.finished and run.scored_by == records.EVALUATION for run in study.runs)
     if len(study.groups) > 1 or len(lengths) > 1 or not whole:
-        sys.exit(
-            f"These are not finished runs of one recipe and one length. See {report}. If its "
-            "groups differ only in a source that learns alike, repeat this with --ignore-edits."
-        )
+        sys.exit(f"These are not finished runs of one recipe and one length. See {report}.")
     (label,) = study.groups
     scores = {game: normalised(game, study.scores(label, game)) for game in study.games}
     return {game: seeds for game, seeds in scores.items() if seeds is not None}

@@ -439,17 +439,23 @@ def test_a_search_is_reported_by_its_fresh_seeds_and_hidden_differences_are_name
     assert "also differ in lr" in capsys.readouterr().err
 
 
+def record_script(run, digest):
+    script = {"file": "train_dqn.py", "sha256": digest * 64, "copy": "source/copy.py"}
+    (run / "meta.json").write_text(json.dumps(meta(run) | {"source": {"script": script}}))
+
+
 @pytest.mark.usefixtures("no_figures")
 def test_edits_of_the_script_are_pooled_only_on_request(tmp_path, capsys):
     for seed, digest, lr in ((1, "a", 0.1), (2, "b", 0.1), (3, "b", 0.2)):
         write_run(run := tmp_path / f"runs/{seed}", seed, seed=seed, lr=lr)
-        script = {"file": "train_dqn.py", "sha256": digest * 64, "copy": "source/copy.py"}
-        (run / "meta.json").write_text(json.dumps(meta(run) | {"source": {"script": script}}))
+        record_script(run, digest)
 
     succeed("report", "runs --ignore-edits --out pooled")
     found = [(row["group"], row["mean"]) for row in rows(tmp_path / "pooled", "summary")]
     assert found == [("lr=0.1", "1.5"), ("lr=0.2", "3")]
-    note = "versions of train_dqn as one: aaaaaaaa, bbbbbbbb"
+    note = (
+        "lr=0.1 has versions of its script or --network file: aaaaaaaa, bbbbbbbb. They are pooled"
+    )
     assert note in capsys.readouterr().err
     assert note in (tmp_path / "pooled/index.html").read_text()
 
@@ -459,4 +465,20 @@ def test_edits_of_the_script_are_pooled_only_on_request(tmp_path, capsys):
         "lr=0.1 source=bbbbbbbb",
         "lr=0.2 source=bbbbbbbb",
     ]
-    assert "as one" not in capsys.readouterr().err
+    assert (
+        "They are kept apart. If they learn alike, give --ignore-edits" in capsys.readouterr().err
+    )
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(("flag", "second_lr"), [("", 0.1), ("--ignore-edits", 0.2)])
+def test_edits_that_are_compared_or_stay_apart_anyway_get_no_note(
+    tmp_path, capsys, flag, second_lr
+):
+    for digest, lr in (("a", 0.1), ("b", second_lr)):
+        write_run(run := tmp_path / f"runs/{digest}", 1, seed=1, lr=lr)
+        record_script(run, digest)
+
+    succeed("report", f"runs {flag} --out report")
+    assert len(rows(tmp_path / "report", "summary")) == 2
+    assert "has versions" not in capsys.readouterr().err

@@ -35,15 +35,22 @@ def _as_if_unedited(record: Record) -> Record:
     return replace(record, settings=settings)
 
 
-def _edit_notes(records: list[Record]) -> Iterable[str]:
-    for script in sorted({run.script for run in records}):
-        own = (run for run in records if run.script == script)
-        sources = {run.settings.get("source", "unrecorded") for run in own}
-        if len(sources) > 1:
-            yield (
-                f"--ignore-edits takes these versions of {script} as one: "
-                f"{', '.join(sorted(sources))}. Nothing has checked that they learn alike."
-            )
+def _edit_notes(records: list[Record], ignore_edits: bool) -> Iterable[str]:
+    """For each set of runs that only edits keep from being one group."""
+    pools: dict[str, list[Record]] = {}
+    for label, run in zip(labels_of([*map(_as_if_unedited, records)]), records, strict=True):
+        pools.setdefault(label, []).append(run)
+    for label, runs in pools.items():
+        sources = sorted({run.settings.get("source", "unrecorded") for run in runs})
+        if len(sources) == 1:
+            continue
+        edited = f"{label} has versions of its script or --network file: {', '.join(sources)}."
+        # Versions that meet on a game and seed are being compared, and need no advice.
+        compared = len({(game_of(run), run.settings["seed"]) for run in runs}) < len(runs)
+        if ignore_edits:
+            yield f"{edited} They are pooled, and nothing has checked that they learn alike."
+        elif not compared:
+            yield f"{edited} They are kept apart. If they learn alike, give --ignore-edits."
 
 
 def _same_step(first: float, second: float) -> bool:
@@ -87,9 +94,8 @@ class Study:
         renamings: Sequence[str],
         ignore_edits: bool = False,
     ) -> None:
-        self.notes = list(notes)
+        self.notes = [*notes, *_edit_notes(records, ignore_edits)]
         if ignore_edits:
-            self.notes += _edit_notes(records)
             records = [_as_if_unedited(record) for record in records]
         labels = labels_of(records)
         for name in baselines.keys() & set(labels):
