@@ -35,6 +35,7 @@ import pixelplay
 from pixelplay._compute.optimizers import clip_gradients
 from pixelplay._errors import exit_status
 from pixelplay._games import doom_engine
+from pixelplay._run import progress
 from pixelplay._run import run as running
 from pixelplay._run.stopping import StopRequests
 from pixelplay._system import machine
@@ -153,6 +154,15 @@ def test_the_end_of_training_is_saved_before_its_evaluation(every, run, monkeypa
     )
     train("train_dqn", run, f"--steps 200 --eval-every {every} --eval-episodes 1")
     assert saved[-1] == 200
+
+
+def test_a_long_evaluation_says_how_far_it_has_got(run, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    train("train_dqn", run, "--steps 80 --eval-every 1000 --eval-episodes 13")
+    told = [line for line in capsys.readouterr().out.splitlines() if "evaluating:" in line]
+    steps = sum(int(row["count"]) for row in rows(run, "actions"))
+    assert told[0].endswith("of 13 episodes, 10 steps")  # one in each environment
+    assert told[-1] == f"evaluating: 13 of 13 episodes, {steps:,} steps"
 
 
 def test_a_command_that_starts_from_a_checkpoint_can_be_repeated(run, tmp_path, capsys):

@@ -13,6 +13,7 @@ from pixelplay import _released
 from pixelplay._compute.acceleration import plain_copy
 from pixelplay._play.evaluation import play, play_at_random
 from pixelplay._run.logs import Columns
+from pixelplay._run.progress import EvaluationProgress
 from pixelplay._run.replay_chunks import SlotLog
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._system import ranks
@@ -73,14 +74,16 @@ def evaluate(
     None if asked to stop. The plain network plays, as it will when it is tested or loaded.
     """
     taken: Counter[tuple[int, int]] = Counter()
+    progress = EvaluationProgress(settings.eval_episodes)
 
-    def on_step(_: Inputs, __: Any, choice: Choice, ___: Step, active: np.ndarray) -> None:
+    def on_step(_: Inputs, __: Any, choice: Choice, step: Step, active: np.ndarray) -> None:
         if stopping():
             raise _Stopped
         actions, repeats = choice.arrays()
         if repeats is None:
             repeats = np.full(len(active), settings.frame_skip)
         taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
+        progress.add(int(active.sum()), len(step.episodes))
 
     count, epsilon = settings.eval_episodes, getattr(settings, "eval_epsilon", 0.0)
     policy, was_training = plain_copy(learner.network, device), learner.network.training

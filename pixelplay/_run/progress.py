@@ -9,6 +9,7 @@ from tqdm import tqdm
 from pixelplay._system.console import copy_to_log, say
 
 _RECENT_EPISODES = 20
+_QUIET_SECONDS = 30.0
 
 
 class Progress:
@@ -53,3 +54,18 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+class EvaluationProgress:
+    """A line now and then: a strong agent's episodes are long, and silence looks like a hang."""
+
+    def __init__(self, episodes: int) -> None:
+        self._episodes, self._finished, self._steps = episodes, 0, 0
+        self._spoke = time.monotonic()
+
+    def add(self, steps: int, episodes: int) -> None:
+        self._steps += steps
+        self._finished += episodes
+        if (now := time.monotonic()) - self._spoke >= _QUIET_SECONDS:
+            self._spoke = now
+            say(f"evaluating: {self._finished} of {self._episodes} episodes, {self._steps:,} steps")
