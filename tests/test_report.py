@@ -450,12 +450,11 @@ def test_edits_of_the_script_are_pooled_only_on_request(tmp_path, capsys):
         write_run(run := tmp_path / f"runs/{seed}", seed, seed=seed, lr=lr)
         record_script(run, digest)
 
-    succeed("report", "runs --ignore-edits --out pooled")
+    succeed("report", "runs --ignore-edits --rename lr=0.1=slow --out pooled")
     found = [(row["group"], row["mean"]) for row in rows(tmp_path / "pooled", "summary")]
-    assert found == [("lr=0.1", "1.5"), ("lr=0.2", "3")]
-    note = (
-        "lr=0.1 has versions of its script or --network file: aaaaaaaa, bbbbbbbb. They are pooled"
-    )
+    assert found == [("slow", "1.5"), ("lr=0.2", "3")]
+    versions = "have versions of their script or --network file: aaaaaaaa, bbbbbbbb."
+    note = f"the runs of slow {versions} They are pooled"
     assert note in capsys.readouterr().err
     assert note in (tmp_path / "pooled/index.html").read_text()
 
@@ -466,8 +465,9 @@ def test_edits_of_the_script_are_pooled_only_on_request(tmp_path, capsys):
         "lr=0.2 source=bbbbbbbb",
     ]
     assert (
-        "They are kept apart. If they learn alike, give --ignore-edits" in capsys.readouterr().err
-    )
+        f"the runs of lr=0.1 source=aaaaaaaa and lr=0.1 source=bbbbbbbb {versions} They are kept "
+        "apart. If they learn alike, give --ignore-edits"
+    ) in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -481,4 +481,4 @@ def test_edits_that_are_compared_or_stay_apart_anyway_get_no_note(
 
     succeed("report", f"runs {flag} --out report")
     assert len(rows(tmp_path / "report", "summary")) == 2
-    assert "has versions" not in capsys.readouterr().err
+    assert "have versions" not in capsys.readouterr().err

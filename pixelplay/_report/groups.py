@@ -35,16 +35,27 @@ def _as_if_unedited(record: Record) -> Record:
     return replace(record, settings=settings)
 
 
-def _edit_notes(records: list[Record], ignore_edits: bool) -> Iterable[str]:
-    """For each set of runs that only edits keep from being one group."""
-    pools: dict[str, list[Record]] = {}
-    for label, run in zip(labels_of([*map(_as_if_unedited, records)]), records, strict=True):
-        pools.setdefault(label, []).append(run)
-    for label, runs in pools.items():
-        sources = sorted({run.settings.get("source", "unrecorded") for run in runs})
-        if len(sources) == 1:
+def _sources(records: Iterable[Record]) -> list[str]:
+    return sorted({record.settings.get("source", "unrecorded") for record in records})
+
+
+def _edit_notes(records: list[Record], groups: list[str], ignore_edits: bool) -> Iterable[str]:
+    """For each set of runs that only edits keep from being one group. `groups` has each run's."""
+    if len(_sources(records)) == 1:
+        return
+    pools: dict[str, list[tuple[str, Record]]] = {}
+    unedited = groups if ignore_edits else labels_of([*map(_as_if_unedited, records)])
+    for pool, group, record in zip(unedited, groups, records, strict=True):
+        pools.setdefault(pool, []).append((group, record))
+    for members in pools.values():
+        runs = [run for _, run in members]
+        if len(sources := _sources(runs)) == 1:
             continue
-        edited = f"{label} has versions of its script or --network file: {', '.join(sources)}."
+        names = " and ".join(sorted({group for group, _ in members}, key=natural))
+        edited = (
+            f"the runs of {names} have versions of their script or --network file: "
+            f"{', '.join(sources)}."
+        )
         # Versions that meet on a game and seed are being compared, and need no advice.
         compared = len({(game_of(run), run.settings["seed"]) for run in runs}) < len(runs)
         if ignore_edits:
@@ -94,13 +105,15 @@ class Study:
         renamings: Sequence[str],
         ignore_edits: bool = False,
     ) -> None:
-        self.notes = [*notes, *_edit_notes(records, ignore_edits)]
+        as_recorded = records
         if ignore_edits:
             records = [_as_if_unedited(record) for record in records]
         labels = labels_of(records)
         for name in baselines.keys() & set(labels):
             raise UsageError(f"a baseline and a group are both called {name}. Change the file's.")
         names = new_names([*dict.fromkeys(labels), *baselines], renamings)
+        groups = [names[label] for label in labels]
+        self.notes = [*notes, *_edit_notes(as_recorded, groups, ignore_edits)]
         self.groups: dict[str, dict[str, list[Record]]] = {}
         for label, record in sorted(zip(labels, records, strict=True), key=_order):
             self._add(names[label], record)
