@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import pixelplay
 from pixelplay import GameSpec, NetworkSettings, Optimizer, TrainingSettings
-from pixelplay._compute import kernels
+from pixelplay._compute import kernels, products
 from pixelplay._compute.acceleration import accelerate, plain_copy
 from pixelplay._compute.layers import CompiledConv2d as Conv2d
 from pixelplay._compute.layers import CompiledLinear as Linear
@@ -76,6 +76,39 @@ def test_a_dense_layer_is_pytorchs(batch, size, outputs):
     layer, inputs = Linear(size, outputs), torch.randn(batch, size, requires_grad=True)
     theirs = with_gradients(lambda x: functional.linear(x, *layer.parameters()), layer, inputs)
     assert_alike(with_gradients(layer, layer, inputs), theirs)
+
+
+@needs_kernels
+@given(
+    sizes=st.tuples(*[st.sampled_from([1, 27, 96, 130, 288])] * 3),
+    transposed=st.tuples(st.booleans(), st.booleans()),
+)
+def test_a_product_of_any_layouts_is_pytorchs(sizes, transposed):
+    torch.manual_seed(0)
+    a, b = (
+        torch.randn(shape[::-1]).T if flipped else torch.randn(shape)
+        for shape, flipped in zip((sizes[:2], sizes[1:]), transposed, strict=True)
+    )
+    assert_alike([products.matmul(a, b)], [a @ b])
+
+
+@needs_kernels
+@pytest.mark.parametrize("shape", [(96, 288), (288, 96), (32, 32, 3, 3)])
+def test_soap_with_the_compiled_product_is_the_plain_one(shape, monkeypatch):
+    results = []
+    for compiled in (True, False):
+        monkeypatch.setattr(kernels, "serve_dense_layers", lambda compiled=compiled: compiled)
+        torch.manual_seed(0)
+        weight = torch.zeros(shape, requires_grad=True)
+        optimizer = Optimizer([weight], TrainingSettings(optimizer="soap"))
+        for side in ("left", "right"):  # of full rank, so that rounding does not choose the bases
+            gram = optimizer.state_dict()["soap"]["0"][f"{side}_gram"]
+            gram.copy_(torch.linspace(1, 2, len(gram)).diag())
+        for gradient in torch.randn(12, *shape):
+            optimizer.apply([gradient.clone()], lr=0.1)
+        results.append([weight.detach()])
+    assert not torch.equal(results[0][0], results[1][0])
+    assert_alike(*results)
 
 
 @needs_kernels

@@ -16,6 +16,7 @@ from pixelplay._compute import kernels
 
 TILE_COLUMNS = 16  # a product's columns must be a multiple of this
 _LEAST_SHARED_WORK = 500_000  # multiplications; fewer are done before a second thread wakes
+_LEAST_OWN_WORK = 1_000_000  # multiplications; fewer cost less than the call from Python
 
 Pair = tuple[int, ...]
 
@@ -88,6 +89,23 @@ def multiply(
     start = a.new_zeros(b.shape[1]) if bias is None else bias.contiguous()
     _product(a, in_a, b, out, _matrix(out), start)
     return out
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b for any two matrices, without gradients, by whichever product is faster."""
+    if (
+        a.is_cpu
+        and a.dtype == b.dtype == torch.float32
+        and a.numel() * b.shape[1] >= _LEAST_OWN_WORK
+        and kernels.library() is not None
+        and kernels.serve_dense_layers()
+    ):
+        # The kernel reads its first matrix in place, and copies a second that is not contiguous.
+        if not b.is_contiguous() and len(a) < b.shape[1] and len(a) % TILE_COLUMNS == 0:
+            return multiply(b.T, a.T).T
+        if b.shape[1] % TILE_COLUMNS == 0:
+            return multiply(a, b)
+    return a @ b
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: Pair) -> Tensor:

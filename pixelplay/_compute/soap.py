@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from pixelplay._compute.products import matmul
+
 _DECAY = 0.99  # for each step, of the mean squares and of the Gram matrices
 _LONGEST_SIDE = 700  # a longer one would cost more than the layer itself, and is not rotated
 _GRAM_EVERY, _BASIS_EVERY = 2, 40
@@ -50,7 +52,7 @@ def step(
     ):
         if decay:
             weights.mul_(1 - lr * decay)
-        weights.add_(_rotate(move, entry, back=True).view(weights.shape))
+        weights.add_(_rotate(move, entry, back=True).reshape(weights.shape))
         _follow(gradient, entry)
 
 
@@ -60,9 +62,9 @@ def _as_matrix(tensor: Tensor) -> Tensor:
 
 def _rotate(matrix: Tensor, statistics: dict[str, Tensor], back: bool = False) -> Tensor:
     if (left := statistics.get("left_basis")) is not None:
-        matrix = (left if back else left.T) @ matrix
+        matrix = matmul(left if back else left.T, matrix)
     if (right := statistics.get("right_basis")) is not None:
-        matrix = matrix @ (right.T if back else right)
+        matrix = matmul(matrix, right.T if back else right)
     return matrix
 
 
@@ -76,18 +78,18 @@ def _follow(gradient: Tensor, statistics: dict[str, Tensor]) -> None:
         )
         gram, basis = statistics[f"{side}_gram"], statistics[f"{side}_basis"]
         if count % _GRAM_EVERY == 0 or count < _EARLY_BASES[-1]:
-            gram.addmm_(rows, rows.T, beta=kept, alpha=1 - kept)
+            gram.lerp_(matmul(rows, rows.T), 1 - kept)
         if count % _BASIS_EVERY == 0 or count in _EARLY_BASES:
             better = _power_iteration(gram, basis)
-            change = better.T @ basis
-            mean.copy_(change @ mean)
-            square.copy_(change.square() @ square)  # exact if the old axes were uncorrelated
+            change = matmul(better.T, basis)
+            mean.copy_(matmul(change, mean))
+            square.copy_(matmul(change.square(), square))  # exact if the old axes are uncorrelated
             basis.copy_(better)
 
 
 def _power_iteration(gram: Tensor, basis: Tensor) -> Tensor:
     """An orthonormal basis nearer to the eigenvectors, with the largest eigenvalue's first."""
-    images = gram @ basis
+    images = matmul(gram, basis)
     eigenvalues = (basis * images).sum(0)
     # Dead units leave directions with no gradient, which this keeps as they are.
     images += basis * (1e-6 * eigenvalues.max() + 1e-30)
