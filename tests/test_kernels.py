@@ -92,6 +92,14 @@ def test_a_product_of_any_layouts_is_pytorchs(sizes, transposed):
     assert_alike([products.matmul(a, b)], [a @ b])
 
 
+@pytest.mark.parametrize("side", [3, 128])
+def test_a_product_keeps_its_precision_under_autocast(side):
+    a, b = torch.randn(2, side, side)
+    with torch.autocast("cpu", torch.bfloat16):
+        product = products.matmul(a, b)
+    assert torch.equal(product, products.matmul(a, b))
+
+
 @needs_kernels
 @pytest.mark.parametrize("shape", [(96, 288), (288, 96), (32, 32, 3, 3)])
 def test_soap_with_the_compiled_product_is_the_plain_one(shape, monkeypatch):

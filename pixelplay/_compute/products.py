@@ -95,6 +95,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """a @ b for any two matrices, without gradients, by whichever product is faster."""
     if (
         a.is_cpu
+        and b.is_cpu
         and a.dtype == b.dtype == torch.float32
         and a.numel() * b.shape[1] >= _LEAST_OWN_WORK
         and kernels.library() is not None
@@ -105,7 +106,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
             return multiply(b.T, a.T).T
         if b.shape[1] % TILE_COLUMNS == 0:
             return multiply(a, b)
-    return a @ b
+    return torch.mm(a, b, out=a.new_empty(len(a), b.shape[1]))  # `out` keeps autocast off it
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: Pair) -> Tensor:
