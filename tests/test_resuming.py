@@ -164,3 +164,12 @@ def test_a_log_that_cannot_be_read_is_named_and_nothing_changes(run, capsys):
     assert call("train_dqn", "--steps 640 --resume", run) == 2
     assert "progress.csv has semicolons" in capsys.readouterr().err
     assert contents(run) == untouched
+
+
+def test_the_clock_of_an_extended_run_counts_its_last_evaluation(run):
+    train("train_dqn", run, "--steps 100 --eval-every 100 --eval-episodes 1")
+    log, seconds = run / "evaluations.csv", rows(run, "evaluations")[0]["seconds"]
+    log.write_text(log.read_text().replace(f"100,{seconds},", "100,5000,"))  # as if it were long
+    succeed("train_dqn", "--steps 200 --resume", run)
+    first, second = column(run, "evaluations", "seconds")
+    assert 5000 == first < column(run, "progress", "seconds")[-1] <= second

@@ -78,7 +78,8 @@ class Journal:
         self._logs = Logs(path, learner.columns, step, seconds, mirror)
         self._progress = Progress(step, settings.steps)
         self._window_started = time.monotonic()
-        self._zero_time, self._window_step = self._window_started - seconds, step
+        self._zero_time = self._window_started - self._logs.opening_seconds
+        self._window_step = step
 
     @property
     def seconds(self) -> float:

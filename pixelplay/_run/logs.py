@@ -28,6 +28,16 @@ class Columns(NamedTuple):
     evaluations: Sequence[str] = ()
 
 
+def _numbers(row: Row) -> dict[str, float]:
+    """The cells that hold a finite number."""
+    numbers = {}
+    for name, value in row.items():
+        with contextlib.suppress(TypeError, ValueError):
+            if math.isfinite(float(value)):
+                numbers[name] = float(value)
+    return numbers
+
+
 class _Curves:
     """An event file. It is written in this thread, so a full disk is an error and not a hang."""
 
@@ -52,11 +62,7 @@ class _Curves:
 
     def write(self, section: str, row: Row) -> tuple[int, dict[str, float]]:
         """Returns the step and the points that were drawn."""
-        numbers = {}
-        for name, value in row.items():
-            with contextlib.suppress(TypeError, ValueError):
-                if math.isfinite(float(value)):
-                    numbers[name] = float(value)
+        numbers = _numbers(row)
         step, seconds = int(numbers.pop("step")), numbers.pop("seconds", 0.0)
         event = Event(step=step, wall_time=self._started + seconds)
         points = {
@@ -120,11 +126,16 @@ class Logs:
             "evaluations", "episodes", "mean", "std", "min", "max", *columns.evaluations
         )
         self.actions = table("actions", "action", "repeat", "count")
+        # A run's last evaluation follows its last save, so the checkpoint lacks that time.
+        evaluations = read_rows(self.evaluations.path)
+        self.opening_seconds = max(
+            [seconds, *(_numbers(row).get("seconds", 0.0) for row in evaluations)]
+        )
         # Not every reader of event files can forget rows, so they are made afresh from the tables.
-        self._curves = _Curves(run_dir / "tensorboard", time.time() - seconds)
+        self._curves = _Curves(run_dir / "tensorboard", time.time() - self.opening_seconds)
         for row in read_rows(self.progress.path):
             self._curves.write("train", row)
-        for row in read_rows(self.evaluations.path):
+        for row in evaluations:
             self._curves.write("evaluation", row)
         for _, rows in itertools.groupby(read_rows(self.actions.path), lambda row: row["step"]):
             with contextlib.suppress(ValueError):  # an edited cell costs only its histogram
