@@ -103,7 +103,7 @@ def test_a_copy_learns(script, run, tmp_path):
 @first_in_ci(["train_a3c", "train_dqn", "train_async_dqn", "train_option_critic"])
 def test_a_copy_runs_beside_its_own_copies_of_the_models_and_the_replay(script, run, tmp_path):
     shutil.copytree(RELEASE, tmp_path / "theirs")
-    more = "--replay-size 200 --learning-starts 40" if script == "train_dqn" else "--workers 2"
+    more = "--replay-size 400 --learning-starts 40" if script == "train_dqn" else "--workers 2"
     flags = (
         f"--env boxes --preset fast {TINY_NETWORK} {more} --steps 400 --eval-episodes 1 --run-dir"
     )
