@@ -94,7 +94,8 @@ def test_a_signal_saves(script, run, number):
         assert call(script, "--resume", run) == 2  # it is in use
         process.send_signal(number)
         assert process.wait(30) == 128 + number
-        assert process.stderr.read() == ""
+        # Untrained options may well have collapsed, which is no fault of the stop.
+        assert all(line.startswith("warning: options ") for line in process.stderr)
     assert meta(run)["step"] == column(run, "progress", "step")[-1]
 
 

@@ -67,8 +67,8 @@ def test_a_killed_sweep_is_repeated_without_loss_and_reports(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_one_failure_does_not_stop_the_rest(tmp_path, capsys):
-    games = f"--env '{toy('Faulty')}' '{toy('Noise')}'"
-    assert call("sweep", "train_a3c --out out --jobs 1", games, SHARED, "--steps 440") == 1
+    games = f"--env '{toy('LateFaulty')}' '{toy('Noise')}'"
+    assert call("sweep", "train_a3c --out out --jobs 1", games, SHARED, "--steps 1200") == 1
     assert "the cartridge fell out" in capsys.readouterr().err
     assert [meta(run)["finished"] for run in runs_in(tmp_path / "out")] == [False, True]
 

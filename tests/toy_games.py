@@ -53,13 +53,19 @@ class Noise(gymnasium.Env):
 class Faulty(Noise):
     """Raises in its 100th step."""
 
-    steps = 0
+    steps, fails_at = 0, 100
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 100:
+        if self.steps == self.fails_at:
             raise RuntimeError("the cartridge fell out")
         return super().step(action)
+
+
+class LateFaulty(Faulty):
+    """Outlasts a dry run."""
+
+    fails_at = 250
 
 
 class Killed(Noise):
