@@ -89,13 +89,14 @@ def test_an_error_in_the_game_saves_first(run):
 @first_in_ci(SCRIPTS)
 @first_in_ci([signal.SIGINT, signal.SIGTERM, signal.SIGUSR1], "number")
 def test_a_signal_saves(script, run, number):
-    with started(script, tiny(script), "--run-dir", run) as process:
+    # Options that are chosen at random cannot collapse, which would be warned of.
+    own = "--option-epsilon 1" if script == "train_option_critic" else ""
+    with started(script, tiny(script), own, "--run-dir", run) as process:
         wait_until(lambda: rows(run, "progress"))
         assert call(script, "--resume", run) == 2  # it is in use
         process.send_signal(number)
         assert process.wait(30) == 128 + number
-        # Untrained options may well have collapsed, which is no fault of the stop.
-        assert all(line.startswith("warning: options ") for line in process.stderr)
+        assert process.stderr.read() == ""
     assert meta(run)["step"] == column(run, "progress", "step")[-1]
 
 
