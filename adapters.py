@@ -67,6 +67,7 @@ class Atari(Environment):
         if life_lost and self.fires:
             reward += self._emulate(ale_py.Action.FIRE, _FIRE_FRAMES)
         self._lives = self._ale.lives()
+        life_lost &= self._settings.life_loss_terminal
         return Outcome(reward, terminated=self._ale.game_over(), life_lost=life_lost)
 
     def _emulate(self, action: ale_py.Action, frames: int, spare: int = 0) -> float:

@@ -185,15 +185,20 @@ def _convolutions(
     modules = nn.Sequential()
     channels, *sides = shape
     for layer in layers:
-        sides = [(side + 2 * layer.padding - layer.kernel) // layer.stride + 1 for side in sides]
-        if min(sides) < 1:
+        spans = [side + 2 * layer.padding - layer.kernel for side in sides]
+        if min(spans) < 0:
             raise UsageError(
                 f"a {shape[1]}x{shape[2]} screen is too small for --network "
                 f"{settings.network}. Raise --resolution, or use --network small, grid or mlp."
             )
+        # Rows and columns past the last whole stride would reach no output. A kernel that is
+        # wider by as many takes them in, and has the same outputs.
+        unseen = [max(0, span % layer.stride - layer.padding) for span in spans]
+        height, width = (layer.kernel + each * settings.widen_kernels for each in unseen)
         modules.append(
-            nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, layer.padding)
+            nn.Conv2d(channels, layer.channels, (height, width), layer.stride, layer.padding)
         )
+        sides = [span // layer.stride + 1 for span in spans]
         channels = layer.channels
         if layer.residual:
             blocks = [_Residual(channels, layer.spectral) for _ in range(2)]

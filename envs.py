@@ -1,7 +1,8 @@
 """From a game's name to a batch of running environments: the protocol, the skip and the stack."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Self
 
 import ale_py
@@ -71,7 +72,10 @@ def describe(name: str) -> GameInfo:
 def make(
     settings: GameSettings, count: int, seed: int | Sequence[int], viewer: _Viewer | None = None
 ) -> "Batch":
-    """`count` environments with unrelated seeds. `viewer` is shown every frame of the first."""
+    """`count` environments with unrelated seeds. `viewer` is shown every frame of the first.
+
+    Their normalising wrappers, if any, hold the statistics of training still.
+    """
     return _start(settings, _seeds(seed, count), viewer)
 
 
@@ -79,13 +83,14 @@ def make_for_training(
     settings: TrainingSettings, seed: Sequence[int]
 ) -> "Batch | _AtariThreads | engines.SplitBatch":
     """What `make` gives for --num-envs. With --game-processes, other cores play the same steps."""
-    if not (helpers := settings.game_processes):
-        return make(settings, settings.num_envs, seed)
     seeds = _seeds(seed, settings.num_envs)
+    start = functools.partial(_start, settings, rows={each: i for i, each in enumerate(seeds)})
+    if not (helpers := settings.game_processes):
+        return start(seeds)
     with make(settings, 1, seed=0) as sample:
         if _AtariThreads.can_follow(settings, sample.environments[0]):
             return _AtariThreads(settings, seeds, sample.spec, helpers)
-        return engines.SplitBatch(functools.partial(_start, settings), seeds, sample.spec, helpers)
+        return engines.SplitBatch(start, seeds, sample.spec, helpers)
 
 
 def spare_cores_for_games(settings: TrainingSettings) -> int:
@@ -107,7 +112,13 @@ def _seeds(seed: int | Sequence[int], count: int) -> list[int]:
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
 
 
-def _start(settings: GameSettings, seeds: Sequence[int], viewer: _Viewer | None = None) -> "Batch":
+def _start(
+    settings: GameSettings,
+    seeds: Sequence[int],
+    viewer: _Viewer | None = None,
+    rows: dict[int, int] | None = None,
+) -> "Batch":
+    """`rows` numbers the environments that train, by their seeds."""
     name = settings.env
     if engines.is_doom(name):
         scenario = engines.load_doom_scenario(engines.canonical_doom_name(name))
@@ -117,15 +128,18 @@ def _start(settings: GameSettings, seeds: Sequence[int], viewer: _Viewer | None 
             functools.partial(adapters.Doom, scenario, settings), seeds, settings, viewer, threads
         )
 
+    if game := BUILT_IN_GAMES.get(name):
+        look = settings.resolution or (84, 84), settings.color
+        return Batch(lambda seed: adapters.BuiltIn(game(*look), seed), seeds, settings, viewer)
+    if rom := engines.find_rom(name):
+        return Batch(functools.partial(adapters.Atari, rom.id, settings), seeds, settings, viewer)
+
     def start(seed: int) -> Environment:
-        if game := BUILT_IN_GAMES.get(name):
-            return adapters.BuiltIn(game(settings.resolution or (84, 84), settings.color), seed)
-        if rom := engines.find_rom(name):
-            return adapters.Atari(rom.id, settings, seed)
-        make = functools.partial(gym_adapter.Gymnasium, settings, seed, render=viewer is not None)
+        row = rows[seed] if rows else None
+        make = functools.partial(gym_adapter.Gymnasium, settings, seed, viewer is not None, row)
         return engines.start_apart_if_needed(name, make, always=settings.isolate_games)
 
-    return Batch(start, seeds, settings, viewer)
+    return Batch(start, seeds, settings, viewer, streams=engines.GlobalStreams(seeds))
 
 
 def spec(settings: GameSettings) -> GameSpec:
@@ -147,22 +161,22 @@ class Batch:
         settings: GameSettings,
         viewer: _Viewer | None = None,
         threads: int = 1,
+        streams: contextlib.AbstractContextManager[None] | None = None,
     ) -> None:
-        """`start` makes an environment from a seed."""
+        """`start` makes an environment from a seed. The games' code runs inside `streams`."""
         self._settings, self._stepper = settings, engines.Stepper(threads)
-        self._steps = [0] * len(seeds)
+        self._steps, self._streams = [0] * len(seeds), streams or contextlib.nullcontext()
         started: dict[int, Environment] = {}
         try:
             try:
-                self._stepper.for_each(
+                self._for_each(
                     lambda index: started.update({index: start(seeds[index])}), range(len(seeds))
                 )
             finally:
                 self.environments = [started[index] for index in sorted(started)]
             first = self.environments[0]
             first.viewer = viewer
-            for environment in self.environments:
-                environment.reset()
+            self._reset_all()
             screen = _shrink(first.screen(), settings)
         except BaseException:
             self.close()
@@ -192,11 +206,24 @@ class Batch:
     def __len__(self) -> int:
         return len(self.environments)
 
+    @property
+    def endless(self) -> bool:
+        return self.environments[0].endless
+
+    def _for_each(self, function: Callable[[int], None], indices: Sequence[int]) -> None:
+        with self._streams:
+            self._stepper.for_each(function, indices)
+
+    def _reset_all(self) -> None:
+        with self._streams:
+            for environment in self.environments:
+                environment.reset()
+
     def reset(self) -> None:
         """Start a new episode in every environment."""
         self.observation = Observation(*map(np.empty_like, self.observation))
-        for index, environment in enumerate(self.environments):
-            environment.reset()
+        self._reset_all()
+        for index in range(len(self)):
             self._steps[index] = 0
             self._write_first(self.observation, index)
 
@@ -213,10 +240,12 @@ class Batch:
         repeats: np.ndarray | None = None,
         *,
         episodes_left: np.ndarray | None = None,
+        cut: Container[int] = (),
     ) -> Step:
         """Hold actions [B] for `repeats` [B] frames, or else for the frame skip.
 
         Given `episodes_left` [B], an environment does not restart after its last, and then rests.
+        The episodes of those in `cut` are truncated after this step.
         """
         settings, count = self._settings, len(self)
         chosen = actions.tolist()
@@ -235,9 +264,9 @@ class Batch:
             self._steps[index] += 1
             self._write_next(arrived, index, chosen[index])
             rewards[index], raw_rewards[index] = outcome.reward, environment.score - score_before
-            if outcome.terminated or (outcome.life_lost and settings.life_loss_terminal):
+            if outcome.terminated or outcome.life_lost:
                 terminal[index] = True
-            if outcome.terminated or outcome.truncated or environment.frames >= cap:
+            if outcome.terminated or outcome.truncated or environment.frames >= cap or index in cut:
                 ended[index] = True
                 end = "terminated" if outcome.terminated else "truncated"
                 steps, self._steps[index] = self._steps[index], 0
@@ -247,7 +276,7 @@ class Batch:
                     environment.reset()
 
         playing = range(count) if episodes_left is None else np.flatnonzero(episodes_left).tolist()
-        self._stepper.for_each(play, playing)
+        self._for_each(play, playing)
         episodes.sort()
         self.observation = arrived
         if episodes:

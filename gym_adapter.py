@@ -1,5 +1,7 @@
 """Any Gymnasium game with discrete actions: what it is, and a copy that is checked as it plays."""
 
+import contextlib
+import copy
 import dataclasses
 import functools
 import inspect
@@ -35,14 +37,17 @@ _warn_once = functools.cache(warn)
 
 def describe(name: str, other_games: Iterable[str]) -> GameInfo:
     """With what each --observation would make of it."""
-    with engines.load_gym_env(name, other_games=other_games) as env:
+    with engines.GlobalStreams(0), engines.load_gym_env(name, other_games=other_games) as env:
         actions = gym_spaces.Actions(getattr(env, "action_space", None))
         first, info = _reset(env, seed=0)
         defaults, facts = _own_protocol(env)
         if (file := Path(name.rpartition(":")[0])).suffix == ".py":
             facts["files"] = facts.get("files", {}) | engines.hashes([file.expanduser()])
-        mask = gym_spaces.mask_in(first, info)
-        defaults["action_mask"] = mask is not None
+        if (mask := gym_spaces.mask_in(first, info)) is None:
+            mask = gym_spaces.mask_method(env)()
+        first = copy.deepcopy(first)  # which a step may write to
+        defaults["action_mask"] = mask is not None or _step_gives_mask(env, actions)
+        facts |= _wrapper_facts(env)
         readings: dict[str, GameInfo | str] = {"legacy": _as_first_released(name, env)}
         try:
             actions.legal(mask)
@@ -62,6 +67,23 @@ def describe(name: str, other_games: Iterable[str]) -> GameInfo:
     usual = readings["auto"] if isinstance(readings["auto"], GameInfo) else readings["legacy"]
     assert isinstance(usual, GameInfo)
     return dataclasses.replace(usual, readings=readings)
+
+
+def _step_gives_mask(env: gymnasium.Env, actions: gym_spaces.Actions) -> bool:
+    with contextlib.suppress(Exception, SystemExit):  # a fault is named when the game is played
+        observation, *_, info = env.step(actions.of_game(0))
+        return gym_spaces.mask_in(observation, info) is not None
+    return False
+
+
+def _wrapper_facts(env: gymnasium.Env) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if wrapper := engines.score_wrapper(env):
+        facts["scored_beneath"] = type(wrapper).__name__
+    if normalizers := engines.normalizers(env):
+        moments = {name: engines.moments_of(wrapper) for name, wrapper in normalizers.items()}
+        facts["normalizers"] = {name: list(np.shape(each.mean)) for name, each in moments.items()}
+    return facts
 
 
 def _read_as(reading: str, name: str, env: gymnasium.Env, first: Any) -> GameInfo:
@@ -102,7 +124,7 @@ def _own_protocol(env: gymnasium.Env) -> tuple[dict[str, Any], dict[str, Any]]:
         rom = ale_py.roms.get_rom_path(core._game)
         own = f"skip {core._frameskip}, sticky {sticky:g}"
         return defaults, {"own_protocol": own, "files": engines.hashes([rom])}
-    if type(core).__module__.startswith("vizdoom."):
+    if engines.is_vizdoom(env):
         wad = Path(core.game.get_doom_scenario_path())
         defaults |= {"frame_skip": _DOOM_SKIP} | engines.doom_map_defaults(wad.stem)
         defaults["frame_skip"] = max(1, defaults["frame_skip"] // core.frame_skip)
@@ -135,12 +157,37 @@ def _without_exit(function: Callable[..., Any], *arguments: Any, **keywords: Any
         ) from None
 
 
+def _seed_the_rest(env: gymnasium.Env, seed: int) -> None:
+    """What `reset(seed=)` leaves to chance: the spaces, and a game that ignores its seed."""
+    core = env.unwrapped
+    if getattr(core, "_np_random", None) is None:
+        core.np_random = np.random.default_rng([seed, 0])
+    for index, name in enumerate(("action_space", "observation_space"), start=1):
+        # A copy, because one that the class holds is shared with every other environment.
+        with contextlib.suppress(AttributeError, NotImplementedError, TypeError):
+            setattr(core, name, copy.deepcopy(getattr(core, name)))
+            getattr(core, name).seed(seed + index)
+
+
 class Gymnasium(Environment):
-    def __init__(self, settings: GameSettings, seed: int, render: bool = False) -> None:
+    def __init__(
+        self, settings: GameSettings, seed: int, render: bool = False, row: int | None = None
+    ) -> None:
+        """A copy that trains has a `row` in the settings' running statistics."""
         self._env = env = engines.load_gym_env(settings.env, render=render)
         self._settings, self._actions = settings, gym_spaces.Actions(env.action_space)
         self.num_actions = self._actions.count
-        self.frames_per_second = env.metadata.get("render_fps") or 30
+        rates = ((env.metadata or {}).get(key) for key in ("render_fps", "video.frames_per_second"))
+        self.frames_per_second = next(filter(None, rates), 30)
+        self._mask_method = gym_spaces.mask_method(env)
+        self._own_score = None
+        if wrapper := engines.score_wrapper(env):
+            self._own_score = wrapper.env = engines.OwnScore(wrapper.env)
+        self._normalizers, self._row = engines.normalizers(env), row
+        if (statistics := settings.running_statistics) and row is None:
+            statistics.hold_still(self._normalizers)
+        elif statistics and row is not None:
+            statistics.carry_on(self._normalizers, row)
         # `auto` is left only by an older script that describes its games by itself.
         is_legacy, limits = settings.observation in ("legacy", "auto"), _time_limits(env)
         self._reader: Any = (
@@ -156,14 +203,22 @@ class Gymnasium(Environment):
         ):
             for limit in limits:
                 limit._max_episode_steps = settings.max_episode_frames
+        has_engine = isinstance(env.unwrapped, ale_py.AtariEnv) or engines.is_vizdoom(env)
+        self.endless = not (limits or has_engine) and settings.max_episode_frames == _NO_LIMIT
+        _seed_the_rest(env, seed)
         self._seed: int | None = seed
+        self._next_start: tuple[Any, dict[str, Any]] | None = None  # if it has been reset already
         self._steps = 0  # over all episodes, to say where a fault was
 
     def reset(self) -> None:
-        observation, info = _reset(self._env, self._seed)
-        self._seed = None  # later episodes carry on the same stream
+        if self._own_score and not self._next_start:
+            self._own_score.score = 0.0  # a wrapper may not pass the reset on
+        observation, info = self._next_start or _reset(self._env, self._seed)
+        self._seed = self._next_start = None  # later episodes carry on the same stream
         self.score, self.frames = 0.0, 0
-        self._take(observation, info, over=False)
+        if self._own_score:
+            self._own_score.earlier = 0.0
+        self._take(observation, info)
 
     def hold(self, action: int, frames: int) -> Outcome:
         total, terminated, truncated = 0.0, False, False
@@ -179,12 +234,36 @@ class Gymnasium(Environment):
             total += self._checked_reward(reward)
             over = bool(terminated or truncated)
             if over or not remaining or self.viewer or self.legal is not None:
-                self._take(observation, self._info, over)
+                self._take(observation, self._info, bool(terminated), bool(truncated))
             self.show_frame()
             if over or (self.legal is not None and not self.legal[action]):
                 break
-        self.score += total
+        self._count_score(total, bool(terminated or truncated))
+        if self._settings.running_statistics and self._row is not None:
+            self._settings.running_statistics.publish(self._normalizers, self._row)
+        if terminated and not truncated and self._plays_on():
+            return Outcome(total, terminated=False, life_lost=True)
         return Outcome(total, bool(terminated), bool(truncated))
+
+    def _count_score(self, reward: float, over: bool) -> None:
+        recorded = self._info.get("episode") if over and isinstance(self._info, dict) else None
+        if self._own_score:
+            self.score = self._checked_reward(self._own_score.earlier + self._own_score.score)
+        elif isinstance(recorded, dict) and "r" in recorded:  # by a wrapper that is out of reach
+            self.score = self._checked_reward(recorded["r"])
+        else:
+            self.score += reward
+
+    def _plays_on(self) -> bool:
+        """Whether a wrapper has ended only a life, so that its reset carries the game on."""
+        if self._own_score is None or self._own_score.over:
+            return False
+        resets, start = self._own_score.resets, _reset(self._env, None)
+        if self._own_score.resets != resets:
+            self._next_start = start
+            return False
+        self._take(*start)
+        return True
 
     def _checked_reward(self, reward: Any) -> float:
         try:
@@ -195,11 +274,15 @@ class Gymnasium(Environment):
             raise self._fault(f"the reward {reward!r:.60}")
         return number
 
-    def _take(self, observation: Any, info: Any, over: bool) -> None:
+    def _take(
+        self, observation: Any, info: Any, terminated: bool = False, truncated: bool = False
+    ) -> None:
+        over = terminated or truncated
         try:
             self._screen = self._reader.screen(observation)
             self.variables = self._reader.beside(observation)
-            mask = gym_spaces.mask_in(observation, info)
+            if (mask := gym_spaces.mask_in(observation, info)) is None and not terminated:
+                mask = self._mask_method()
             if self._settings.action_mask:
                 if mask is None and not over:
                     _warn_once("the game gave a state no action_mask, so all actions are legal.")

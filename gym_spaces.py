@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -289,3 +289,9 @@ def mask_in(observation: Any, info: Any) -> Any:
     """Gymnasium's games keep it in `info`, and PettingZoo's and RLlib's in the observation."""
     places = (place for place in (info, observation) if isinstance(place, dict))
     return next((place["action_mask"] for place in places if "action_mask" in place), None)
+
+
+def mask_method(env: gymnasium.Env) -> Callable[[], Any]:
+    """sb3-contrib's games give it by `action_masks()`, under any wrappers. Others give None."""
+    methods = (getattr(layer, "action_masks", None) for layer in engines.layers(env))
+    return next(filter(callable, methods), lambda: None)

@@ -233,9 +233,9 @@ class ActorCriticNetwork(BaseNetwork):
         )
         repeats = None
         if self._binomial:
-            n, p = (losses.pick(table, actions * self._per_action) for table in of_repeats)
+            n, p = (losses.pick(table, actions * self._per_action) for table in of_repeats[:2])
             repeats = _draw_binomial_repeats(n, p, greedy)
-        elif of_repeats:
+        elif len(self.repeat_lengths):
             repeats = self.repeat_lengths[exploration.draw(of_repeats[0], greedy)]
         return Choice(actions, values, state, repeats)
 
@@ -294,7 +294,7 @@ class OptionCriticNetwork(BaseNetwork):
         return q, self.termination_head(features).sigmoid(), logits
 
     def mask(self, outputs: tuple[Tensor, ...], legal: Tensor) -> tuple[Tensor, ...]:
-        return *outputs[:2], losses.masked(outputs[2], legal[..., None, :])
+        return *outputs[:2], losses.masked(outputs[2], legal[..., None, :]), *outputs[3:]
 
     def values_from(self, outputs: tuple[Tensor, ...]) -> Tensor:
         return outputs[0]
@@ -306,7 +306,7 @@ class OptionCriticNetwork(BaseNetwork):
         epsilon: exploration.Epsilon,
         greedy: bool,
     ) -> Choice:
-        q, betas, logits = outputs
+        q, betas, logits, *_ = outputs
         option_epsilon = 0.0 if greedy else self._option_epsilon
         options, switched = state
         if switched is None:

@@ -90,6 +90,7 @@ class Architecture:
     hidden_size: int | None = None
     layer_norm: str = "off"
     center_input: bool = False
+    widen_kernels: bool = False
     dueling: bool = False
     dueling_size: int = 0
     lstm: bool = False

@@ -59,18 +59,22 @@ class Rollout:
 
     @torch.no_grad()
     def next_values(
-        self, value: Callable[[Inputs, Any], Tensor], everywhere: bool = False
+        self, value: Callable[[Inputs, Any], Tensor], everywhere: bool = True
     ) -> Tensor:
-        """[T, B]: the value of the state that each step led to. At a terminal it means nothing.
+        """[T, B]: `value(inputs, memory)` of the state that each step led to.
 
-        `value(inputs, memory)` is asked at the edges, or `everywhere`; the rest are the values
-        that were computed while acting. The memory is read, never advanced.
+        At a terminal it means nothing. The memory is read, never advanced. Unless it is asked
+        `everywhere`, it is asked only at the edges, and the rest are the values from acting.
         """
-        values = self.stack("values").roll(-1, 0)
         memory = None if self.choices[0].state is None else self.stack("state").flatten(0, 1)
         if everywhere:
-            return value(Inputs.cat([step.arrived for step in self.steps]), memory).view_as(values)
-        edges = self.edges()
+            found = value(Inputs.cat([step.arrived for step in self.steps]), memory)
+            return found.unflatten(0, (len(self), -1))
+        values, edges = self.stack("values").roll(-1, 0), self.edges()
         found = value(self.arrivals(edges), None if memory is None else memory[edges])
         values.view(-1)[edges] = found
         return values
+
+    def next_acting_values(self, network: Any) -> Tensor:
+        """[T, B]: `next_values` of the network that acted, most of which it has given already."""
+        return self.next_values(network.values, everywhere=False)

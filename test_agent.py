@@ -11,7 +11,7 @@ from typing import Any
 from pixelplay import Agent, GameSettings, UsageError, commands, load, setting
 from pixelplay.scripts import envs
 
-_GAME_SETTINGS = {field.name for field in dataclasses.fields(GameSettings)}
+_GAME_SETTINGS = {field.name for field in dataclasses.fields(GameSettings) if field.metadata}
 _OUTPUTS = ("video", "json", "trace", "export")
 
 # fmt: off

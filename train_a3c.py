@@ -126,7 +126,7 @@ def _with_returns(
     returns = losses.lambda_returns(
         rollout.stack("rewards"),
         rollout.discounts(gamma),
-        rollout.next_values(network.values),
+        rollout.next_acting_values(network),
         cut=rollout.stack("ended"),
         lambda_=settings.return_lambda,
     )

@@ -151,7 +151,7 @@ def _option_critic_loss(
     options, terminal = batch.options, batch.terminal
     switched, following = batch.switched, batch.next_rows
     here = torch.arange(options.numel(), device=options.device).view_as(options)
-    all_q, all_betas, all_logits = network(*batch.states)
+    all_q, all_betas, all_logits, *_ = network(*batch.states)
 
     q, next_q = losses.pick(all_q[here], options), losses.pick(all_q[following], options)
     next_values = losses.state_values(all_q[following], settings.option_epsilon)

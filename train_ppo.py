@@ -51,10 +51,11 @@ class Settings(shared_settings.MemorySettings, shared_settings.PolicySettings):
     return_lambda: float = setting(0.95, "lambda of the advantages (GAE)", at_least=0, at_most=1)
     normalize_advantages: bool = setting(True, "give each minibatch's advantages a mean of 0 and a "
                                          "spread of 1")
+    init: str = setting("orthogonal", "the encoder's first weights; orthogonal ones go to the "
+                        "heads too", choices=("torch", "he", "orthogonal"), fixed=True)
 
     steps: int = 10_000_000
     num_envs: int = 8
-    init: str = "orthogonal"
     optimizer: str = "adam"
     lr_end_fraction: float = 0.0
     clip: float = 0.5
@@ -121,7 +122,7 @@ def with_advantages(rollout: rollouts.Rollout, network: PPONetwork, settings: Se
     returns = losses.lambda_returns(
         rollout.stack("rewards"),
         rollout.discounts(settings.gamma),
-        rollout.next_values(network.values),
+        rollout.next_acting_values(network),
         cut=ended,
         lambda_=settings.return_lambda,
     )
@@ -144,7 +145,7 @@ def ppo_loss(
     """The loss [], a mean over the steps, and its parts for the log."""
     inputs = Inputs(batch.frames.flatten(0, 1), batch.extras.flatten(0, 1))
     features = network.unroll(inputs, batch.first_state, batch.ended)
-    logits, values = network.outputs(features, batch.extras)
+    logits, values, *_ = network.outputs(features, batch.extras)
     log_probs, entropies = losses.categorical_terms(logits, batch.actions)
 
     advantages = batch.advantages

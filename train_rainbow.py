@@ -73,6 +73,11 @@ class Settings(shared_settings.ReplaySettings):
                         choices=("huber", "squared", "half-squared"))
     hidden_size: int | None = setting(None, "width of the hidden layer in each stream", at_least=1,
                                       at_most=16_384, fixed=True, shown_default="the encoder's own")
+    layer_norm: str = setting("off", "which layers get a LayerNorm before their ReLU; with your "
+                              "own encoder, the streams' alone", choices=("off", "dense", "all"),
+                              fixed=True)
+    init: str = setting("torch", "the first weights of the encoder and the streams' hidden layers",
+                        choices=("torch", "he", "orthogonal"), fixed=True)
     noisy: bool = setting(True, "explore by learned noise on the dense layers' weights", fixed=True)
     noisy_sigma: float = setting(0.5, "that noise starts at this over sqrt(inputs)", above=0,
                                  fixed=True, needs=("--noisy", lambda settings: settings.noisy))

@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pixelplay import scripts
 from pixelplay._compute import kernels
 from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
 from pixelplay._games.doom_config import is_doom
 from pixelplay._games.doom_engine import prepare_for_engines
-from pixelplay._play.evaluation import play_at_random
+from pixelplay._play.evaluation import warn_if_unchanging
 from pixelplay._run import folder, source
 from pixelplay._run.learner import evaluation_envs
 from pixelplay._run.mirror import require_wandb
@@ -75,7 +73,7 @@ def launch(
             (test or scripts.test_agent.test)(values)
             return
         describe = describe_game or settings_class.describe_game
-        settings, game = resolve(script, settings_class, asked, describe)
+        settings, game = resolve(script, settings_class, asked, describe, files)
         if print_config:
             print(as_yaml(settings), end="")
             return
@@ -98,16 +96,16 @@ def launch(
             prepare_for_engines(_most_environments(settings))
         for warning in warnings:
             warn(warning)
-        if game.readings and not run.resumed:  # a Gymnasium game, whose step may be of the old kind
+        if game.readings:  # a Gymnasium game, whose step may also be of the old kind
             with scripts.envs.make(settings, 1, seed=0) as games:
-                play_at_random(games, steps=1)
+                warn_if_unchanging(games)
         if settings.game_processes is None:
             spare = scripts.envs.spare_cores_for_games(settings)
             settings.game_processes = 0 if settings.dry_run else spare
         spare_cores = max(1, own_cores() - settings.game_processes)
         threads = settings.threads or min(spare_cores, MOST_USEFUL_THREADS)
         tune_process(threads)
-        torch.manual_seed(settings.seed)
+        run.seed_weights()
         with giving_way(1 if settings.dry_run else threads, helpers=settings.game_processes):
             train(settings, run)
 

@@ -25,11 +25,19 @@ def nearest_existing(path: Path) -> Path:
     return next(part for part in (path, *path.absolute().parents) if os.path.exists(part))
 
 
+def _is_a_run(folder: Path) -> bool:
+    return all(os.path.isfile(folder / name) for name in _MARKS)
+
+
+def inside_a_run(path: Path) -> bool:
+    return any(map(_is_a_run, {*path.absolute().parents, *path.resolve().parents}))
+
+
 def refuse_a_runs_own(path: Path, run_dir: str | None = None) -> None:
     """Of any run that exists, or of one that is about to begin in `run_dir`."""
     real, coming = path.resolve(), run_dir and Path(run_dir).expanduser().resolve()
     for part in (part for part in (real, *real.parents) if _OF_A_RUN.fullmatch(part.name)):
-        if part.parent == coming or all(os.path.isfile(part.parent / name) for name in _MARKS):
+        if part.parent == coming or _is_a_run(part.parent):
             raise UsageError(f"{path} belongs to the run in {part.parent}. Choose another name.")
 
 

@@ -22,7 +22,8 @@ class GameInfo:
     family: str
     defaults: dict[str, Any]
     # To print and record: what the network `sees`, what is `left_out`, a Gymnasium game's
-    # `own_protocol`, and the hashes of the game's `files`.
+    # `own_protocol`, its `normalizers` and the wrapper that it is `scored_beneath`, and the hashes
+    # of the game's `files`.
     facts: dict[str, Any] = field(default_factory=dict)
     # For each --observation, the game as it would be read, or why it cannot be.
     readings: Mapping[str, "GameInfo | str"] = field(default_factory=dict)
@@ -125,7 +126,7 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool = False
-    life_lost: bool = False
+    life_lost: bool = False  # and that ends the return, though not the episode
 
 
 class Environment(ABC):
@@ -137,6 +138,7 @@ class Environment(ABC):
     frames: int = 0
     variables: np.ndarray = np.zeros(0)  # numbers for the network, beside the screen
     legal: np.ndarray | None = None  # [num_actions], if the game masks its actions
+    endless: bool = False  # neither the game nor the user has given its episodes a time limit
     viewer: Viewer | None = None
 
     def show_frame(self) -> None:

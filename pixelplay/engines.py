@@ -3,11 +3,14 @@
 from pixelplay._atari_names import atari_games, find_rom
 from pixelplay._games import doom_config, doom_engine
 from pixelplay._games.doom_actions import action_set
-from pixelplay._games.gym_loading import layers, load_gym_env, own_time_limit, shows_images
+from pixelplay._games.global_streams import GlobalStreams
+from pixelplay._games.gym_loading import load_gym_env, own_time_limit, shows_images
+from pixelplay._games.gym_wrappers import OwnScore, is_vizdoom, layers, normalizers, score_wrapper
 from pixelplay._games.isolation import start_apart_if_needed
 from pixelplay._games.split_batch import SplitBatch
 from pixelplay._games.stepping import Stepper
 from pixelplay._paths import hashes
+from pixelplay._running_statistics import moments_of
 from pixelplay._system.machine import own_cores
 from pixelplay._system.user_code import split_reference
 
@@ -26,6 +29,8 @@ prepare_for_doom_engines = doom_engine.prepare_for_engines
 __all__ = [
     "DoomEngine",
     "DoomScenario",
+    "GlobalStreams",
+    "OwnScore",
     "SplitBatch",
     "Stepper",
     "action_set",
@@ -38,13 +43,17 @@ __all__ = [
     "find_rom",
     "hashes",
     "is_doom",
+    "is_vizdoom",
     "layers",
     "load_doom_scenario",
     "load_gym_env",
+    "moments_of",
+    "normalizers",
     "own_cores",
     "own_time_limit",
     "prepare_for_doom_engines",
     "refuse_near_doom_names",
+    "score_wrapper",
     "shows_images",
     "split_reference",
     "start_apart_if_needed",

@@ -4,11 +4,12 @@ In all, a block is on the left or the right and naming its side scores 1, for 20
 perfect and 10 is chance.
 """
 
+import random
 import sys
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 
 class Sides(gymnasium.Env):
@@ -219,3 +220,168 @@ class NoRender(FloatRender):
 
 def atari():
     return gymnasium.make("ale_py:ALE/Pong-v5")
+
+
+class Edge(Sides):
+    """The cue is in the picture's last two rows."""
+
+    observation_space = spaces.Box(0, 255, (84, 84), np.uint8)
+
+    def observe(self):
+        screen = np.full((84, 84), 40, np.uint8)
+        screen[-2:, 42 * self.side : 42 * self.side + 42] = 250
+        return screen
+
+
+class Dark(Sides):
+    """Its renderer is off."""
+
+    def observe(self):
+        return np.zeros((48, 48), np.uint8)
+
+
+class DarkBesideNumbers(Goal):
+    def observe(self):
+        return super().observe() | {"image": np.zeros((48, 48), np.uint8)}
+
+
+class NoMetadata(FloatRender):
+    metadata = None
+
+
+class OldMetadata(FloatRender):
+    metadata = {"video.frames_per_second": 60}  # noqa: RUF012
+
+
+class GlobalRandom(Vector):
+    """It ignores its seed, and draws from every stream that `reset` does not seed."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+    def pay(self, action):
+        return random.random() + np.random.rand() + self.action_space.sample() + super().pay(action)
+
+
+class MaskMethod(Vector):
+    """It gives its mask as sb3-contrib asks. One of the last two actions is illegal."""
+
+    action_space = spaces.Discrete(4)
+
+    def action_masks(self):
+        return [True, True, self.side == 0, self.side == 1]
+
+    def pay(self, action):
+        assert self.action_masks()[action], "an illegal action"
+        return super().pay(action)
+
+
+def wrapped_mask_method():
+    return wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(MaskMethod()), 15)
+
+
+class MaskAfterReset(Masked):
+    def info(self):
+        return super().info() if self.time else {}
+
+    def pay(self, action):
+        return super().pay(action) if self.time else 0.0
+
+
+class Steady(Vector):
+    """Every episode scores 60, whatever is done."""
+
+    def pay(self, action):
+        return 3.0
+
+
+class _EpisodicLife(gymnasium.Wrapper):
+    """As Atari's usual wrapper: it ends an episode at each life, and resets after the last."""
+
+    over = True
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments) if self.over else (self.unwrapped.observe(), {})
+
+    def step(self, action):
+        observation, reward, self.over, _, info = self.env.step(action)
+        return observation, reward, self.unwrapped.time % 5 == 0, False, info
+
+
+class _EndsEarly(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, _, _, info = self.env.step(action)
+        return observation, reward, self.unwrapped.time == 10, False, info
+
+
+class RecordedInside(Vector):
+    def info(self):
+        return {"episode": {"r": 60.0, "l": 20}} if self.time == 20 else {}
+
+
+def normalised_rewards():
+    return wrappers.NormalizeReward(Steady())
+
+
+def recorded_above_normalising():
+    return wrappers.RecordEpisodeStatistics(wrappers.ClipReward(normalised_rewards(), -1, 1))
+
+
+def clipped():
+    return wrappers.ClipReward(wrappers.RecordEpisodeStatistics(Steady()), -1, 1)
+
+
+def clipped_lives():
+    return _EpisodicLife(clipped())
+
+
+def ended_early():
+    return _EndsEarly(clipped())
+
+
+class Gauge(Sides):
+    """One reading lasts for the episode, so fresh running statistics make every reading zero."""
+
+    observation_space = spaces.Box(0, 1000, (1,), np.float32)
+
+    def observe(self):
+        self.cue = self.cue if self.time else self.side
+        return np.array([300 + 400 * self.cue], np.float32)
+
+    def pay(self, action):
+        return float(action == self.cue)
+
+
+def normalised_observations():
+    return wrappers.NormalizeReward(wrappers.NormalizeObservation(Gauge()))
+
+
+class Treadmill(Vector):
+    """It has no time limit, charges for each step, and ends at `length`."""
+
+    length = 10**9
+
+    def pay(self, action):
+        return -1.0
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, self.time == self.length, False, {}
+
+
+class LongWalk(Treadmill):
+    length = 2500
+
+    def observe(self):
+        return np.array([self.time / self.length, 0], "f")
+
+
+class Drift(LongWalk):
+    length = 10**6
+
+
+class RarePay(Treadmill):
+    length = 5000
+
+    def pay(self, action):
+        return float(self.time % 2400 == 0)

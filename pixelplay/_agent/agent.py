@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import json
 import os
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,11 @@ from pixelplay._types import Episode, Step
 _CPU = torch.device("cpu")
 _EXPORT_CHECK_STEPS = 32
 _File = str | os.PathLike[str]
+
+
+def _check_epsilon(epsilon: float) -> None:
+    if not 0 <= epsilon <= 1:
+        raise UsageError(f"epsilon must be from 0 to 1, not {epsilon}.")
 
 
 class Agent:
@@ -75,6 +82,7 @@ class Agent:
 
         With chance `epsilon` it is random. `greedy` takes a policy's likeliest, not a draw.
         """
+        _check_epsilon(epsilon)
         choice = self._policy.choose(self._inputs(observation), self._state, epsilon, greedy)
         self._state = choice.state
         actions, repeats = choice.arrays()
@@ -116,6 +124,9 @@ class Agent:
         `epsilon` is the run's --eval-epsilon by default. None if no episode was played to its end.
         """
         settings, policy = self.settings, self._policy
+        if not (isinstance(episodes, Integral) and episodes >= 1):
+            raise UsageError(f"episodes must be a whole number of at least 1, not {episodes!r}.")
+        _check_epsilon(epsilon or 0)
         if epsilon is None:
             epsilon = 0.0 if greedy else getattr(settings, "eval_epsilon", 0.0)
         video_path, trace_path = (
@@ -160,6 +171,7 @@ class Agent:
 
         # One environment, so an episode is the same whether or not it is recorded.
         with contextlib.ExitStack() as stack, contextlib.suppress(WindowClosed):
+            stack.enter_context(own_draws(seed, self._device))
             games = scripts.envs.make(settings, 1, seed, pictures.append if shown else None)
             environment = stack.enter_context(games).environments[0]
             panel = Overlay(environment, settings.frame_skip)
@@ -172,8 +184,7 @@ class Agent:
             say(f"{settings.env}: {describe_protocol(settings, game.facts)}, epsilon {epsilon:g}")
             for path in filter(None, (video_path, trace_path)):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            with own_draws(seed, self._device):
-                play(policy, games, episodes, self._device, epsilon, greedy, on_step)
+            play(policy, games, episodes, self._device, epsilon, greedy, on_step)
 
         if trace_path:
             rows.save(trace_path)
@@ -219,4 +230,20 @@ class Agent:
             examples = {k: part for k, part in Inputs.cat(seen)._asdict().items() if part.numel()}
             if isinstance(memory := network.initial_state(len(seen)), torch.Tensor):
                 examples["memory"] = torch.rand_like(memory) - 0.5
-        return export_onnx(network, examples, Path(path))
+        return export_onnx(network, examples, Path(path), self._normalization())
+
+    def _normalization(self) -> dict[str, str]:
+        """For an ONNX file's metadata: what a copy of the game elsewhere must hold still."""
+        statistics = self.settings.running_statistics
+        found = {
+            f"{name}_{moment}": json.dumps(values.tolist())
+            for name, pooled in (statistics.pooled() if statistics else {}).items()
+            for moment, values in zip(("mean", "var"), pooled[1:], strict=True)
+            if name.startswith("observation")
+        }
+        if found:
+            say(
+                "The model takes normalised observations. Hold the game's NormalizeObservation "
+                f"still at the {' and '.join(found)} in the file's metadata."
+            )
+        return found

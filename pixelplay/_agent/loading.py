@@ -19,11 +19,12 @@ from pixelplay._run.checkpoints import read_weights
 from pixelplay._run.learner import Learner
 from pixelplay._run.resolving import reading_for, require_named_code, trust_named_code
 from pixelplay._run.run import Run
-from pixelplay._run.weights import OtherNetworkError, unpack_weights
+from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared
 from pixelplay._settings.files import parse_mapping, read_mapping
 from pixelplay._settings.layers import Values, from_python, instantiate
+from pixelplay._settings.migration import migrated
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._system import user_code
 from pixelplay._system.console import warn
@@ -75,6 +76,7 @@ def load(
                 "--script or --network."
             ) from None
     network, settings = found
+    restore_statistics(settings, weights)
     return Agent(plain_copy(network, where), settings, weights["step"])
 
 
@@ -140,7 +142,7 @@ def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool)
     """What was asked for, over the run's own settings, over the defaults of the game's family."""
     known, config = declared(kind), path / folder.CONFIG
     texts = {k: text for k, text in read_mapping(config).items() if strict or k in known}
-    saved = parse_mapping(texts, kind, config)
+    saved = migrated(parse_mapping(texts, kind, config), known)
     saved = {name: value for name, value in saved.items() if not known[name].rules.launch}
     require_named_code(saved, asked, path)
     game = kind.describe_game((saved | asked).get("env", known["env"].default))

@@ -1,6 +1,7 @@
 """Games that cannot share a process: each further copy then gets a process of its own."""
 
 import contextlib
+import random
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -8,12 +9,14 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
+import torch
 
 from pixelplay._errors import UsageError
 from pixelplay._system import processes
+from pixelplay._system.devices import seed_draws
 from pixelplay._types import Environment, Outcome
 
-_FIELDS = ("num_actions", "frames_per_second", "score", "frames", "variables", "legal")
+_FIELDS = ("num_actions", "frames_per_second", "score", "frames", "variables", "legal", "endless")
 _open_here: Counter[str] = Counter()  # copies in this process, by the game's name
 
 
@@ -44,7 +47,7 @@ def start_apart_if_needed(name: str, make: Callable[[], Environment], always: bo
 class _Apart(Environment):
     def __init__(self, make: Callable[[], Environment]) -> None:
         # It is not waited for until its first reset, so that several start at once.
-        self._process, self._pipe = processes.spawn(_serve, make, "game")
+        self._process, self._pipe = processes.spawn(_serve, (make, random.getrandbits(31)), "game")
 
     def _call(self, method: str, *arguments: Any) -> Any:
         with contextlib.suppress(OSError):  # the reply says why
@@ -77,7 +80,9 @@ class _Apart(Environment):
         processes.end([self._process])
 
 
-def _serve(make: Callable[[], Environment], pipe: Connection) -> None:
+def _serve(start: tuple[Callable[[], Environment], int], pipe: Connection) -> None:
+    make, seed = start
+    seed_draws(seed, torch.device("cpu"))
     with contextlib.closing(make()) as game, contextlib.suppress(EOFError):
         while True:
             method, arguments = pipe.recv()

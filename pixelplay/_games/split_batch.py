@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from pixelplay._system import processes
-from pixelplay._system.devices import tune_process
+from pixelplay._system.devices import seed_draws, tune_process
 from pixelplay._types import Episode, GameSpec, Observation, Step
 
 _RESULTS = {"rewards": np.float32, "raw_rewards": np.float64, "terminal": bool, "ended": bool}
@@ -107,6 +107,7 @@ class SplitBatch:
 
 def _play(share: _Share, pipe: Connection) -> None:
     tune_process(1)
+    seed_draws(share.seeds, torch.device("cpu"))
     rows = slice(share.first, share.first + len(share.seeds))
     shared = {name: tensor.numpy()[rows] for name, tensor in share.shared.items()}
     with share.make(share.seeds) as games, contextlib.suppress(EOFError):

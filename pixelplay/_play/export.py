@@ -19,13 +19,15 @@ from pixelplay._tensors import ILLEGAL
 _TOLERANCE = 1e-3  # of an output's largest value
 
 
-def export_onnx(network: Any, examples: dict[str, Tensor], path: Path) -> float:
+def export_onnx(
+    network: Any, examples: dict[str, Tensor], path: Path, metadata: dict[str, str]
+) -> float:
     """`examples` are arguments of `forward`, of at least three rows. Returns the largest error."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise UsageError("--export needs the onnx extra: pip install onnx onnxscript onnxruntime")
     import onnxruntime
 
-    content = _convert(network, {name: tensor[:2] for name, tensor in examples.items()})
+    content = _convert(network, {name: tensor[:2] for name, tensor in examples.items()}, metadata)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     used, worst = [each.name for each in session.get_inputs()], 0.0
     for rows in (slice(1), slice(None)):  # neither is the size that was traced
@@ -46,10 +48,13 @@ def export_onnx(network: Any, examples: dict[str, Tensor], path: Path) -> float:
     return worst
 
 
-def _convert(network: Any, examples: dict[str, Tensor]) -> bytes:
+def _convert(network: Any, examples: dict[str, Tensor], metadata: dict[str, str]) -> bytes:
     names = list(getattr(network, "output_names", ()))
-    if names and "memory" in examples:
-        names.append("next_memory")
+    if names:
+        with torch.no_grad():
+            count = len(pytree.tree_leaves(network(**examples))) - ("memory" in examples)
+        names = names[:count] + [f"output_{index}" for index in range(len(names), count)]
+        names += ["next_memory"] * ("memory" in examples)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists libraries that we lack
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
@@ -66,4 +71,5 @@ def _convert(network: Any, examples: dict[str, Tensor]) -> bytes:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise RunError(f"PyTorch cannot export this network: {cause}") from None
     assert program is not None
+    program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()

@@ -30,6 +30,8 @@ def describe_game(settings: TrainingSettings, facts: dict[str, Any]) -> None:
     say(f"protocol:   {describe_protocol(settings, facts)}{hashes}")
     if "sees" in facts:
         say(f"sees:       {facts['sees']}")
+    if "scored_beneath" in facts:
+        say(f"scores:     the rewards beneath {facts['scored_beneath']}")
     if left_out := facts.get("left_out"):
         warn(f"the network does not see these parts of the observation: {', '.join(left_out)}.")
 

@@ -4,18 +4,21 @@ Later layers win: script, game family, preset, the saved run, each --config file
 """
 
 import contextlib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pixelplay._errors import UsageError
+from pixelplay._paths import inside_a_run
 from pixelplay._run import folder
 from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
 from pixelplay._settings.files import read_mapping, read_settings
 from pixelplay._settings.layers import Values, instantiate
-from pixelplay._settings.presets import canonical_preset, presets_of, read_preset
+from pixelplay._settings.migration import migrated
+from pixelplay._settings.presets import canonical_preset, preset_lr, presets_of, read_preset
 from pixelplay._system.console import warn
 from pixelplay._system.user_code import names_code, require_trusted, trust
 from pixelplay._types import GameInfo
@@ -29,11 +32,11 @@ def read_config_files(settings_class: type, paths: list[str], flags: Values) -> 
     layers = []
     for path in map(Path, paths):
         layer = read_settings(path, settings_class)
-        in_a_run = any(map(folder.holds_run, {*path.absolute().parents, *path.resolve().parents}))
+        in_a_run = inside_a_run(path)
         if in_a_run or is_complete(layer, settings_class):  # so, perhaps, someone else's
             require_named_code(layer, flags, path)
-            if "observation" not in layer and is_complete(layer, settings_class):
-                layer["observation"] = "legacy"
+            if is_complete(layer, settings_class):
+                layer = migrated(layer, declared(settings_class))
             if flags.get("preset", layer.get("preset")) != layer.get("preset"):
                 warn(f"the settings in {path} win over those of --preset. Use plain flags.")
         layers.append(_without_launch(layer, settings_class, path) if in_a_run else layer)
@@ -120,8 +123,12 @@ def resolve(
     settings_class: type[Training],
     asked: Values,
     describe: Callable[[str], GameInfo],
+    files: Sequence[Values] = (),
 ) -> tuple[Training, GameInfo]:
-    """The full settings of a launch. `resume` is set only if there is a run to read."""
+    """The full settings of a launch. `resume` is set only if there is a run to read.
+
+    `asked` holds the flags, over the layers of any --config `files`.
+    """
     known, presets = declared(settings_class), presets_of(script, settings_class)
     asked = dict(asked)
     if asked.get("init_from"):
@@ -150,18 +157,23 @@ def resolve(
 
     preset = chosen.get("preset") and canonical_preset(presets, chosen["preset"])
     # A saved run is whole. What a preset has gained since it was made must not reach it.
+    whole = [layer for layer in files if is_complete(layer, settings_class)]
+    whole += [] if asked.get("checkpoint") else [saved]
     recipe = {}
-    if preset and (source is None or asked.get("checkpoint")):
-        recipe = read_preset(presets, preset, settings_class, game.family)
+    if preset and all(layer.get("preset") != preset for layer in whole):
+        recipe = read_preset(presets, preset, settings_class, game.family, asked.get("optimizer"))
+    if preset and "lr" in saved and "optimizer" in saved:
+        lr_for = functools.partial(preset_lr, presets, preset, settings_class, game.family)
+        if saved["lr"] == lr_for(saved["optimizer"]):  # so it was not the user's choice
+            saved["lr"] = lr_for(chosen["optimizer"])
     launch = {"resume": source and str(source), "run_dir": target}
     return instantiate(settings_class, game, [recipe, saved, asked, launch]), game
 
 
 def reading_for(saved: Values, asked: Values) -> str | None:
-    """A run from before --observation keeps the way in which its game was read then."""
-    if asked.get("observation", "auto") != "auto" or not saved:
-        return asked.get("observation")
-    return saved.get("observation", "legacy")
+    """A run keeps the way in which its game was read, unless another is named."""
+    reading = asked.get("observation", "auto")
+    return saved.get("observation") if reading == "auto" else reading
 
 
 def trust_named_code(asked: Values, game: GameInfo) -> None:
@@ -180,6 +192,7 @@ def _read_saved(script: str, settings_class: type, source: Path, asked: Values) 
     if "env" not in saved:
         raise UsageError(f"{source / folder.CONFIG} names no env, so it is not a run's settings.")
     require_named_code(saved, asked, source)
+    saved = migrated(saved, declared(settings_class))
     return _without_launch(saved, settings_class, source / folder.CONFIG)
 
 
@@ -231,8 +244,6 @@ def _check_resumable(
             "--resume carries on in its own folder. Leave out --run-dir, or add "
             "--checkpoint latest to start a new run there from the weights."
         )
-    if game.readings:
-        saved = {"observation": "legacy", "action_mask": False} | saved
     for name, entry in declared(settings_class).items():
         if not entry.rules.fixed or name not in asked or name not in saved:
             continue

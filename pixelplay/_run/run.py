@@ -27,7 +27,7 @@ from pixelplay._run.source import Source
 from pixelplay._run.stopping import StopRequests
 from pixelplay._run.store import Counts, Store
 from pixelplay._run.warm_start import freeze_encoder, warm_start
-from pixelplay._run.weights import pack_weights
+from pixelplay._run.weights import pack_weights, restore_statistics
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._system import ranks
 from pixelplay._system.console import say, warn
@@ -83,6 +83,14 @@ class Run:
             folder.require_vacant(self._path, settings.log_file)
         self._launch_step = self.step
         self._seen = self.step, self.episodes
+        restore_statistics(settings, {})
+        self.seed_weights()
+
+    def seed_weights(self) -> None:
+        """Seed the draws that come before `start`, such as the first weights."""
+        if self.settings.seed is not None:
+            seed_draws(self.settings.seed, self.device)
+            torch.manual_seed(self.settings.seed)
 
     @property
     def seen(self) -> tuple[int, int]:
@@ -334,6 +342,8 @@ class Run:
         """The network, checked to be worth saving."""
         self.metrics.check()
         weights = pack_weights(self._learner.network, self.step)
+        if statistics := self.settings.running_statistics:
+            weights["statistics"] = statistics.pooled()
         if not all(tensor.isfinite().all() for tensor in weights["network"].values()):
             raise DivergedError("the weights are non-finite")
         return weights

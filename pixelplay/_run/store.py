@@ -14,11 +14,12 @@ from pixelplay._run import folder, logs
 from pixelplay._run.checkpoints import Checkpoints
 from pixelplay._run.learner import Learner
 from pixelplay._run.source import Source, differences, recorded_source
-from pixelplay._run.weights import OtherNetworkError, unpack_weights
+from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import as_yaml, read_settings
 from pixelplay._settings.layers import as_given
+from pixelplay._settings.migration import migrated
 from pixelplay._system import ranks
 from pixelplay._system.console import warn
 
@@ -121,8 +122,8 @@ class Store:
 
     def _changed_settings(self) -> dict[str, Any]:
         kind = type(self._settings)
-        saved = read_settings(self.path / folder.CONFIG, kind)
-        before = recorded(as_given(kind, {"observation": self._settings.observation} | saved))
+        saved = migrated(read_settings(self.path / folder.CONFIG, kind), declared(kind))
+        before = recorded(as_given(kind, saved | {"observation": self._settings.observation}))
         return {
             name: {"from": before[name], "to": value}
             for name, value in recorded(self._settings).items()
@@ -150,6 +151,7 @@ class Store:
                 f"{error} Resume with the code in {self.path / 'source'}, or start a new run with "
                 "--init-from."
             ) from None
+        restore_statistics(self._settings, weights)
         self._learner.copy_to_target()  # for a run that had none until now
         self._load_parts(state, reseeded)
         self.saved_step = weights["step"]

@@ -1,14 +1,16 @@
 """Starting a run from another's weights, and keeping a part of them still."""
 
+import operator
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from pixelplay._errors import UsageError
 from pixelplay._run import folder
 from pixelplay._run.checkpoints import read_weights
-from pixelplay._run.weights import shapes_of, unpack_weights
+from pixelplay._run.weights import restore_statistics, shapes_of, unpack_weights
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.files import read_mapping
 from pixelplay._system.console import say, warn
@@ -35,12 +37,14 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     if whole:
         unpack_weights(network, weights)
     else:
-        _load_what_fits(network, weights["network"], parent, settings)
+        _load_what_fits(network, weights, parent, settings, config)
 
     same_scale = str(config.get("center_input")).lower() == str(settings.center_input).lower()
     if not same_scale:
         warn(f"{parent} has another --center-input, so its weights expect other inputs.")
     same_game = settings.describe_game(settings.env).answers_to(str(config.get("env")))
+    if same_game:
+        restore_statistics(settings, weights)
     same_shapes = all(
         getattr(weights["network"].get(name), "shape", None) == tensor.shape
         for name, tensor in statistics.items()
@@ -51,36 +55,79 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
 
 
 def _load_what_fits(
-    network: Any, saved: dict[str, Any], parent: Path, settings: TrainingSettings
+    network: Any,
+    weights: dict[str, Any],
+    parent: Path,
+    settings: TrainingSettings,
+    config: dict[str, Any],
 ) -> None:
-    """A layer is taken whole or not at all."""
+    """A layer is taken only if all its tensors fit, whole or in the part that means the same."""
 
     def layer(name: str) -> str:
         return name.rpartition(".")[0] or name
 
     ours, theirs = (
-        {name: shape for name, shape in shapes_of(tensors).items() if name not in _STATISTICS}
-        for tensors in (network.state_dict(), saved)
+        {name: tensor for name, tensor in tensors.items() if name not in _STATISTICS}
+        for tensors in (network.state_dict(), weights["network"])
     )
-    misfits = dict.fromkeys(layer(name) for name in ours if ours[name] != theirs.get(name))
-    taken = {name: saved[name] for name in ours if layer(name) not in misfits}
+    extras = network.spec.num_extras, weights.get("spec", {}).get("num_extras", 0)
+    same_strides = config.get("network") == settings.network and ".py:" not in settings.network
+    our_shapes, their_shapes = shapes_of(ours), shapes_of(theirs)
+    fitted = {name: theirs[name] for name in ours if our_shapes[name] == their_shapes.get(name)}
+    partly: dict[str, Tensor] = {}
+    for name in (name for name in ours if name in theirs and name not in fitted):
+        if (kernel := _in_kernel(ours[name], theirs[name])) is not None and same_strides:
+            # A kernel that only gains zeros computes what it did.
+            is_whole = all(map(operator.ge, our_shapes[name], their_shapes[name]))
+            (fitted if is_whole else partly)[name] = kernel
+        elif (columns := _before_extras(ours[name], theirs[name], *extras)) is not None:
+            partly[name] = columns
+    misfits = dict.fromkeys(layer(name) for name in ours if name not in fitted | partly)
+    taken = {name: each for name, each in (fitted | partly).items() if layer(name) not in misfits}
     if not taken:
         raise UsageError(
             f"none of the weights of {parent} fit. Give the flags that it was run with."
         )
+    in_part = dict.fromkeys(layer(name) for name in partly if name in taken)
     unused = dict.fromkeys(layer(name) for name in theirs if name not in ours)
-    differing = [name for name in misfits | unused if name.startswith("encoder")]
+    differing = [name for name in misfits | in_part | unused if name.startswith("encoder")]
     if settings.freeze == "encoder" and differing:
         raise UsageError(
             f"--freeze encoder needs the whole encoder of {parent}, but {', '.join(differing)} "
             "would differ. Give the network and the screen that it was run with."
         )
     network.load_state_dict(taken, strict=False)
-    say(f"Starting from the weights of {parent} for {', '.join(dict.fromkeys(map(layer, taken)))}.")
+    layers = dict.fromkeys(layer(name) for name in ours if name in taken)
+    say(f"Starting from the weights of {parent} for {', '.join(layers)}.")
+    if in_part:
+        say(f"Of these, only the columns that fit are taken: {', '.join(in_part)}.")
     if misfits:
         say(f"These did not fit, and start afresh: {', '.join(misfits)}.")
     if unused:
         say(f"These of its layers have no place here: {', '.join(unused)}.")
+
+
+def _in_kernel(ours: Tensor, theirs: Tensor) -> Tensor | None:
+    """A convolution's weights, in a kernel that another screen has widened otherwise."""
+    if not (ours.ndim == theirs.ndim == 4 and ours.shape[:2] == theirs.shape[:2]):
+        return None
+    rows, columns = (ours.shape[axis] - theirs.shape[axis] for axis in (2, 3))
+    return functional.pad(theirs, (0, columns, 0, rows))
+
+
+def _before_extras(
+    ours: Tensor, theirs: Tensor, our_extras: int, their_extras: int
+) -> Tensor | None:
+    """Their weights for the encoder's features, and ours for the extras that follow those."""
+    if ours.ndim != theirs.ndim:
+        return None
+    axes = [axis for axis in range(ours.ndim) if ours.shape[axis] != theirs.shape[axis]]
+    features = ours.shape[axes[0]] - our_extras
+    if len(axes) > 1 or features < 1 or features != theirs.shape[axes[0]] - their_extras:
+        return None
+    mixed = ours.clone()
+    mixed.narrow(axes[0], 0, features).copy_(theirs.narrow(axes[0], 0, features))
+    return mixed
 
 
 def freeze_encoder(network: Any) -> None:

@@ -14,7 +14,9 @@ from torch.utils import _pytree as pytree
 from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
 from pixelplay._released import as_policy, speaks_numpy
+from pixelplay._settings.common import GameSettings
 from pixelplay._settings.fields import plain
+from pixelplay._system.console import warn
 from pixelplay._system.devices import own_draws
 from pixelplay._tensors import made_up_inputs
 
@@ -64,6 +66,17 @@ def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
             "the network that this code builds does not give the outputs that were saved with the "
             "checkpoint, so it is not the one that was trained."
         )
+
+
+def restore_statistics(settings: GameSettings, weights: dict[str, Any]) -> None:
+    """Give the game's normalising wrappers what they had when these weights were saved."""
+    if statistics := settings.running_statistics:
+        lacking = statistics.restore(weights.get("statistics", {}))
+        if "observation" in lacking and weights.get("step"):
+            warn(
+                "the checkpoint has no statistics for this game's NormalizeObservation, so each "
+                "copy of the game starts them afresh. Training on saves them."
+            )
 
 
 def shapes_of(tensors: dict[str, Any]) -> dict[str, list[int]]:

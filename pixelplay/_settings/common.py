@@ -1,12 +1,13 @@
 """The settings that every script has. The first line of a docstring heads a group in --help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 
 from pixelplay import scripts
 from pixelplay._errors import UsageError
+from pixelplay._running_statistics import RunningStatistics
 from pixelplay._settings.fields import PIXEL_FAMILIES, Resolution, setting
 from pixelplay._settings.layers import Layered
 from pixelplay._system import ranks
@@ -57,8 +58,8 @@ class GameSettings(metaclass=Layered):
     input_scale: float | None = setting(None, "multiplies planes that are not brightnesses",
                                         above=0, fixed=True, families=("images", "grids"),
                                         shown_default="1, unless the game's first values pass 31")
-    action_mask: bool = setting(False, 'obey the game\'s info["action_mask"]', fixed=True,
-                                families=_GYMNASIUM, shown_default="on if its reset gives one")
+    action_mask: bool = setting(False, "obey the game's action_mask, or its action_masks()",
+                                fixed=True, families=_GYMNASIUM, shown_default="on if it gives one")
     isolate_games: bool = setting(False, "give every copy of the game a process of its own",
                                   families=_GYMNASIUM)
     frame_skip: int = setting(1, "frames that an action is held for, unless the agent picks "
@@ -102,6 +103,8 @@ class GameSettings(metaclass=Layered):
     last_actions: int = setting(0, "give the network this many of its last actions", at_least=0,
                                 at_most=64, fixed=True)
 
+    # No flag: it goes wherever the settings do, to every copy of a game that normalises.
+    running_statistics: RunningStatistics | None = field(default=None, repr=False, compare=False)
     presets: ClassVar[str | None] = None  # the script whose presets these settings take
 
     @staticmethod
@@ -121,6 +124,8 @@ class NetworkSettings:
                                       shown_default="the encoder's own")
     layer_norm: str = setting("off", "which layers get a LayerNorm before their ReLU",
                               choices=("off", "dense", "all"), fixed=True, needs=_OUR_ENCODER)
+    widen_kernels: bool = setting(True, "widen a convolution's kernel where its stride would leave "
+                                  "the last rows or columns unseen", fixed=True, needs=_OUR_ENCODER)
     center_input: bool = setting(False, "subtract the mean screen of early play and scale by "
                                  "its spread, in place of dividing by 255", fixed=True)
     init: str = setting("torch", "the encoder's first weights: PyTorch's, or He's, which are 2.4 "

@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._system.user_code import split_reference
 
@@ -93,11 +96,23 @@ class Declared:
         except ValueError as problem:
             raise UsageError(f"{where} {problem}") from None
 
+    def check(self, value: Any) -> Any:
+        """`value`, from Python, as its flag would give it."""
+        if value is None and (self.optional or self.default is None):
+            return None
+        if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+            value = value.tolist()
+        if isinstance(value, list | tuple | range):
+            return self.parse([str(item) for item in value], self.name)
+        return self.parse(str(value), self.name)
+
     def _parse(self, text: str | list[str]) -> Any:
         if typing.get_origin(self.kind) is tuple:
+            kind = typing.get_args(self.kind)[0]
+            _refuse_decimal_commas(text, kind)
             if isinstance(text, str):
                 text = [] if text.lower() in _NOTHING else text.replace(",", " ").split()
-            return tuple(self._parse_one(item, typing.get_args(self.kind)[0]) for item in text)
+            return tuple(self._parse_one(item, kind) for item in text)
         if isinstance(text, list):
             if self.kind is not Resolution:
                 raise ValueError("takes one value, not a list.")
@@ -162,6 +177,17 @@ def parse_number(text: str, whole: bool) -> int | float:
     if number != number.to_integral_value() or abs(number) >= 2**63:
         raise ValueError(f"must be a whole number below 2^63, not {text!r}.")
     return int(number)
+
+
+def _refuse_decimal_commas(items: str | list[str], kind: type) -> None:
+    """Commas part a list's items, so 0,02 would be a 0 and a 2."""
+    text = items if isinstance(items, str) else ",".join(items)
+    fraction = r"|-?0,\d+" if kind is float and isinstance(items, str) else ""
+    if found := re.search(rf"(?<![\w.+-])(-?\d+,0\d+{fraction})(?![\w.])", text):
+        whole, rest = found[0].split(",")
+        one = f"{whole}.{rest}" if kind is float else f"{whole}{rest}"
+        two = f"{whole},{kind(rest)}"
+        raise ValueError(f"has {found[0]}, which could be one number or two; write {one} or {two}.")
 
 
 def parse_switch(text: str) -> bool:

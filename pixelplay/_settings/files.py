@@ -1,5 +1,6 @@
 """Reading and writing settings files."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ from pixelplay._settings.fields import declared, recorded
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 3
+# Text from a web page or a word processor has non-breaking spaces, which YAML takes for letters.
+# This finds them around a key, a list's dash and a comment; inside a value they are kept.
+_SPACE = r"[^\S\r\n]"
+_ODD_SPACES = re.compile(
+    rf"^\ufeff?{_SPACE}*([\w-]+{_SPACE}*:|-)?{_SPACE}*|{_SPACE}+(?=#|\r?$)", re.MULTILINE
+)
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -26,8 +33,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for a settings file.")
     try:
-        _check_shape(content, path)
-        root = yaml.compose(content, Loader=yaml.BaseLoader)
+        text = yaml.reader.Reader(content).prefix(len(content)).removesuffix("\0")
+        text = _ODD_SPACES.sub(lambda found: re.sub(r"\s", " ", found[0]), text)
+        _check_shape(text, path)
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is not valid YAML: {_describe(error)}.") from None
     if root is None or root.value == "":
@@ -37,9 +46,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return _mapping(root, path)
 
 
-def _check_shape(content: bytes, path: Path) -> None:
+def _check_shape(text: str, path: Path) -> None:
     depth = documents = 0
-    for event in yaml.parse(content, Loader=yaml.BaseLoader):
+    for event in yaml.parse(text, Loader=yaml.BaseLoader):
         documents += isinstance(event, yaml.DocumentStartEvent)
         if documents > 1 and event.start_mark:
             line = event.start_mark.line + 1

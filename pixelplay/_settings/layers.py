@@ -1,13 +1,14 @@
 """From layers of values to settings. Later layers win, and the game's family lies under all."""
 
 import abc
-import contextlib
+import dataclasses
 import secrets
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from pixelplay._errors import UsageError
-from pixelplay._settings.fields import FAMILIES, Declared, Resolution, declared
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._running_statistics import RunningStatistics
+from pixelplay._settings.fields import FAMILIES, Declared, declared
 from pixelplay._settings.presets import canonical_preset, read_preset
 from pixelplay._types import GameInfo
 
@@ -20,31 +21,24 @@ class Layered(abc.ABCMeta):
 
     def __call__(cls: Any, **given: Any) -> Any:
         known = declared(cls)
-        others = {name: given.pop(name) for name in given.keys() - known.keys()}
+        other_fields = {field.name for field in dataclasses.fields(cls)} - known.keys()
+        others = {name: given.pop(name) for name in given.keys() & other_fields}
         given = from_python(cls, given)
-        name = given.get("env", known["env"].default)
-        game = None
-        with contextlib.suppress(UsageError):  # the caller may have its own way to start it
-            game = cls.describe_game(name)
-        if game is None:
-            return as_given(cls, given | others)
+        game = cls.describe_game(given.get("env", known["env"].default))
         game = game.read_as(given.get("observation"))
         recipe = {}
         if given.get("preset") and cls.presets:
-            given["preset"] = canonical_preset(cls.presets, given["preset"])
-            recipe = read_preset(cls.presets, given["preset"], cls, game.family)
+            preset = given["preset"] = canonical_preset(cls.presets, given["preset"])
+            recipe = read_preset(cls.presets, preset, cls, game.family, given.get("optimizer"))
         return instantiate(cls, game, [recipe, given], **others)
 
 
 def from_python(settings_class: type, given: Values) -> Values:
-    """Text is read as a flag's would be, so `steps="50k"` works."""
-    known, values = declared(settings_class), dict(given)
-    for name, value in given.items():
-        if isinstance(value, str):
-            values[name] = known[name].parse(value, name)
-        elif known[name].kind is Resolution and value is not None:
-            values[name] = Resolution(*value)
-    return values
+    """Each value is read and checked as a flag's would be, so `steps="50k"` works."""
+    known = declared(settings_class)
+    for name in (name for name in given if name not in known):
+        raise UsageError(f"unknown setting {name!r}.{suggestion(name, known)}")
+    return {name: known[name].check(value) for name, value in given.items()}
 
 
 def as_given(settings_class: type[AnySettings], values: Values) -> AnySettings:
@@ -97,6 +91,10 @@ def instantiate(
                 f"{', '.join(entry.rules.families)}. Leave it out, of --config files too."
             )
     settings: Any = as_given(settings_class, values | others)
+    shapes = game.facts.get("normalizers")
+    if shapes != getattr(settings.running_statistics, "shapes", None):
+        copies = getattr(settings, "num_envs", 1)
+        settings.running_statistics = RunningStatistics(shapes, copies) if shapes else None
     if "seed" in known and settings.seed is None:
         settings.seed = secrets.randbelow(2**31)
     for name, entry in known.items():

@@ -36,22 +36,41 @@ def canonical_preset(script: str, name: str) -> str:
     return canonical
 
 
-def read_preset(script: str, name: str, settings_class: type, family: str) -> dict[str, Any]:
-    """The values that a preset gives for a game of this family."""
+def read_preset(
+    script: str, name: str, settings_class: type, family: str, optimizer: str | None = None
+) -> dict[str, Any]:
+    """The values that a preset gives for a game of this family, and for the user's `optimizer`."""
+    known = declared(settings_class)
+    values: dict[str, Any] = {}
+    sections = _sections(script, name, family)
+    if lacking := sorted({key for _, texts in sections for key in texts} - known.keys()):
+        warn(f"preset {name} also sets {', '.join(lacking)}, which this script does not have.")
+    for path, texts in sections:
+        # A copied script may have dropped some.
+        values |= parse_mapping({k: texts[k] for k in texts if k in known}, settings_class, path)
+    if optimizer:
+        values["lr"] = preset_lr(script, name, settings_class, family, optimizer)
+    return {
+        k: value for k, value in values.items() if family in (known[k].rules.families or FAMILIES)
+    }
+
+
+def preset_lr(script: str, name: str, settings_class: type, family: str, optimizer: str) -> float:
+    """The last rate that the script or the preset gave this optimiser; failing that, Adam."""
+    known = declared(settings_class)
+    rule, lr = known["optimizer"].default, known["lr"].default
+    rates = {rule: lr}
+    for _, texts in _sections(script, name, family):
+        rule, lr = texts.get("optimizer", rule), float(texts.get("lr", lr))
+        rates[rule] = lr
+    return rates.get(optimizer, rates.get("adam", lr))
+
+
+def _sections(script: str, name: str, family: str) -> list[tuple[Path, dict[str, Any]]]:
+    """Those that apply to the family, as text and with their files. Later ones win."""
     path = _FOLDER / script / f"{name}.yaml"
     texts = read_mapping(path)
     parent = texts.pop("extends", None)
-    inherited = read_preset(script, parent, settings_class, family) if parent else {}
     sections = {section: texts.pop(section, {}) for section in ("pixels", *FAMILIES)}
-    if family in PIXEL_FAMILIES:
-        texts |= sections["pixels"]
-    texts |= sections[family]
-    known = declared(settings_class)
-    if lacking := sorted(texts.keys() - known.keys()):  # a copied script may have dropped some
-        warn(f"preset {name} also sets {', '.join(lacking)}, which this script does not have.")
-    texts = {key: text for key, text in texts.items() if key in known}
-    return inherited | {
-        key: value
-        for key, value in parse_mapping(texts, settings_class, path).items()
-        if family in (known[key].rules.families or FAMILIES)
-    }
+    own = [texts, sections["pixels"] if family in PIXEL_FAMILIES else {}, sections[family]]
+    return [*(_sections(script, parent, family) if parent else []), *((path, each) for each in own)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import random
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -64,13 +65,21 @@ def has_room(device: torch.device, nbytes: int) -> bool:
 def own_draws(seed: int | Sequence[int], device: torch.device) -> Iterator[None]:
     """Seeded random numbers for a block, which leaves the streams outside it as they were."""
     others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-        seed_draws(seed, device)
-        yield
+    of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+            seed_draws(seed, device)
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def seed_draws(seed: int | Sequence[int], device: torch.device) -> None:
-    number = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    """PyTorch's streams, and the global ones of `random` and NumPy."""
+    number, of_python, of_numpy = np.random.SeedSequence(seed).generate_state(3).tolist()
+    random.seed(of_python)
+    np.random.seed(of_numpy)
     torch.default_generator.manual_seed(number)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(number)

@@ -17,8 +17,10 @@ from typing import Any
 
 from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
+from pixelplay._paths import inside_a_run
 
 _PREFIX = "_pixelplay_user_"
+_MODULE_SUFFIXES = (".py", ".pyc", ".so")
 imported: list[Path] = []  # a child process must import these before it meets their classes
 
 
@@ -78,27 +80,57 @@ def user_function(name: str, flag: str) -> Callable[..., Any] | None:
 
 
 def names_code(name: str) -> bool:
-    """True for a script, `file.py:NAME`, and `module:Id-v0`, which Gymnasium would import."""
-    is_doom = name.lower().startswith("doom:") or name.lower().endswith(".cfg")
-    return name.endswith(".py") or (":" in name and not is_doom) or ".py:" in name
+    """True for a script, `file.py:NAME`, `module:Id-v0`, which Gymnasium would import, and a .cfg.
+
+    Doom's engine obeys a .cfg's `game_args`, which can write any file.
+    """
+    if name.lower().startswith("doom:"):  # a bundled scenario, or nothing
+        return ".py:" in name
+    return name.endswith(".py") or ":" in name or name.lower().endswith(".cfg")
 
 
 def _marker(name: str) -> Path:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state, "pixelplay", "trusted", hashlib.sha256(os.fsencode(name)).hexdigest())
+    identity = os.fsencode(name) + _contents_in_a_run(name)
+    return Path(state, "pixelplay", "trusted", hashlib.sha256(identity).hexdigest())
+
+
+def _contents_in_a_run(name: str) -> bytes:
+    """A digest of a file inside a run folder, and of the code beside it that it could load.
+
+    Such a folder may be copied again from someone else, so a path there says nothing.
+    """
+    file = Path(name.rpartition(":")[0] if ".py:" in name else name).expanduser()
+    if not (os.path.isfile(file) and inside_a_run(file)):
+        return b""
+    beside = sorted(
+        path
+        for path in file.parent.rglob("*")
+        if path.suffix.lower() == ".cfg"
+        or (path.suffix in _MODULE_SUFFIXES and path.name.partition(".")[0].isidentifier())
+        if "__pycache__" not in path.parts and path.is_file()
+    )
+    digest = hashlib.sha256()
+    for path in (file, *beside):
+        digest.update(os.fsencode(path) + hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()
 
 
 def trust(name: str) -> None:
     if names_code(name):
         # Without a writable home the user just has to name the code each time.
         with contextlib.suppress(OSError):
-            _marker(name).parent.mkdir(parents=True, exist_ok=True)
-            _marker(name).write_bytes(os.fsencode(name))
+            marker = _marker(name)
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.write_bytes(os.fsencode(name))
 
 
 def require_trusted(name: str, source: Path, setting: str = "env") -> None:
     if names_code(name) and not _marker(name).exists():
+        is_cfg = name.lower().endswith(".cfg")
+        kind = "a Doom .cfg, which can run commands," if is_cfg else "Python code"
+        since = ", or that has changed since" if _contents_in_a_run(name) else ""
         raise UsageError(
-            f"the {'game' if setting == 'env' else setting} of {source} is Python code that you "
-            f"have not named before. If you trust it, add --{setting} {shlex.quote(name)}"
+            f"the {'game' if setting == 'env' else setting} of {source} is {kind} that you have "
+            f"not named before{since}. If you trust it, add --{setting} {shlex.quote(name)}"
         )

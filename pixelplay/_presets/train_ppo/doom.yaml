@@ -5,7 +5,7 @@ gamma: 0.995
 last_actions: 3
 
 pixels:
-  network: compact
+  network: lean
   resolution: 40x80
   color: true
   frame_stack: 2

@@ -13,3 +13,4 @@ save_every: 25k
 
 pixels:
   network: der
+  resolution: 75x75  # all that the paper's convolutions reach of their 84x84

@@ -7,7 +7,7 @@ munchausen_temperature: 0.01  # or the entropy of playing on rivals a goal's rew
 last_actions: 3
 
 pixels:
-  network: compact
+  network: lean
   resolution: 40x80
   color: true
   frame_stack: 2
