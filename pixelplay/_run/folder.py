@@ -40,17 +40,21 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, sync: bool = True) -> None:
+    """`sync` waits until it would survive a power cut."""
     partial = path.with_name(path.name + PARTIAL)
     try:
+        partial.unlink(missing_ok=True)  # in someone else's folder it may be a link
         with partial.open("wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    if sync:
+        sync_folder(path.parent)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -86,6 +90,12 @@ def read_meta(path: Path) -> dict[str, Any]:
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path / META} cannot be read ({error!r}). Restore it.") from None
+
+
+def recorded_warnings(meta: dict[str, Any]) -> list[str]:
+    """Older runs have none."""
+    warnings = meta.get("warnings")
+    return [str(sentence) for sentence in warnings] if isinstance(warnings, list) else []
 
 
 def require_vacant(path: Path, log_file: str | None = None) -> None:

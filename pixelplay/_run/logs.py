@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from pixelplay._run.tables import Row, Table, read_rows
 WINDOW_COLUMNS = tuple(
     f"{name}_{statistic}" for name in ("score", "steps") for statistic in ("min", "mean", "max")
 )
+
+_OUR_EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.-?\d+\.pixelplay")
 
 
 class Columns(NamedTuple):
@@ -38,27 +41,40 @@ def _numbers(row: Row) -> dict[str, float]:
     return numbers
 
 
+def _empty(events: Path) -> None:
+    """A live TensorBoard freezes if the file that it is reading goes, so that goes next time."""
+    status = events.lstat()
+    if not status.st_size:
+        events.unlink()
+    elif events.is_symlink() or status.st_nlink > 1:  # its content is another file's too
+        events.unlink()
+        events.touch()
+    else:
+        events.write_bytes(b"")
+
+
 class _Curves:
     """An event file. It is written in this thread, so a full disk is an error and not a hang."""
 
     def __init__(self, folder: Path, started: float) -> None:
         folder.mkdir(exist_ok=True)
-        for old in folder.glob("events.out.tfevents.*"):
-            # A live TensorBoard freezes if the file that it is reading goes, so that is emptied.
-            if old.stat().st_size:
-                old.write_bytes(b"")
-            else:
-                old.unlink()
+        files = [path for path in folder.glob("*tfevents*") if not path.is_dir()]
+        ours = [path for path in files if _OUR_EVENTS.fullmatch(path.name)]
+        for old in ours:
+            _empty(old)
         self._started = started
-        name = f"events.out.tfevents.{time.time():.6f}.pixelplay"
+        # Readers go by name. The hyphen puts ours before a file that the user opens in this second.
+        stamp = f"{time.time():.6f}".replace(".", ".-")
+        name = f"events.out.tfevents.{stamp}.pixelplay"
         self._writer = RecordWriter((folder / name).open("wb", buffering=0))
         self._writer.write(
             Event(wall_time=started, file_version="brain.Event:2").SerializeToString()
         )
-        # This makes it forget what it read before. It passes over the first that it ever sees.
-        start = Event(wall_time=started, session_log=SessionLog(status=SessionLog.START))
-        for _ in range(2):
-            self._writer.write(start.SerializeToString())
+        # This makes a reader forget all that it read before, which must not be the user's curves.
+        if ours and ours == files:
+            start = Event(wall_time=started, session_log=SessionLog(status=SessionLog.START))
+            for _ in range(2):  # it passes over the first that it ever sees
+                self._writer.write(start.SerializeToString())
 
     def write(self, section: str, row: Row) -> tuple[int, dict[str, float]]:
         """Returns the step and the points that were drawn."""
