@@ -1,8 +1,13 @@
-"""Printing: only rank 0 speaks, any rank warns, and --log-file gets a copy."""
+"""Printing: only rank 0 speaks, any rank warns, and --log-file gets a copy.
+
+Warnings are also noted, for the run's meta.json.
+"""
 
 import contextlib
 import sys
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -12,7 +17,59 @@ from pixelplay._errors import RunError, writing_to
 from pixelplay._paths import writable_file
 from pixelplay._system import ranks
 
+_MOST_WARNINGS = 100  # one with a number in it may be new at every step
 _copies: list[Path] = []
+
+
+class Warnings:
+    """Notes each warning of this process and its children, once, for as long as it is held."""
+
+    def __init__(self) -> None:
+        self.sentences: list[str] = []
+        self._told = 0
+        self._listener: Callable[[str], None] | None = None
+        self._lock = threading.RLock()  # workers may be threads
+        with _noting:
+            _noted.add(self)
+
+    def add(self, *sentences: str) -> None:
+        with self._lock:
+            for sentence in sentences:
+                if sentence not in self.sentences and len(self.sentences) < _MOST_WARNINGS:
+                    self.sentences.append(sentence)
+                    if self._listener:
+                        self._listener(sentence)
+
+    def listen(self, listener: Callable[[str], None] | None) -> None:
+        """It is called with each new one, in whichever thread heard it."""
+        with self._lock:
+            self._listener = listener
+
+    def untold(self) -> list[str]:
+        """Those since the last call, for the other ranks."""
+        with self._lock:
+            news, self._told = self.sentences[self._told :], len(self.sentences)
+        return news
+
+
+_noted: weakref.WeakSet[Warnings] = weakref.WeakSet()
+_noting = threading.RLock()
+_of_launches: list[Warnings] = []
+
+
+@contextlib.contextmanager
+def noting_warnings() -> Iterator[None]:
+    """Around a launch, whose flags and game may warn before there is a run."""
+    _of_launches.append(Warnings())
+    try:
+        yield
+    finally:
+        _of_launches.pop()
+
+
+def warnings_of_launch() -> Warnings:
+    """Or, for a run that a program starts by itself, those from now on."""
+    return _of_launches[-1] if _of_launches else Warnings()
 
 
 def say(message: str) -> None:
@@ -20,9 +77,19 @@ def say(message: str) -> None:
         _write(message, sys.stdout)
 
 
-def warn(message: str) -> None:
+def warn(message: str, lasting: bool = True) -> None:
+    """A run records those that are `lasting`: that still hold when it has finished."""
+    if lasting:
+        note(message)
     source = f" from rank {ranks.index()}" if ranks.index() else ""
     _write(f"warning{source}: {message}", sys.stderr)
+
+
+def note(warning: str) -> None:
+    with _noting:
+        everyone = list(_noted)
+    for warnings in everyone:
+        warnings.add(warning)
 
 
 def _write(message: str, stream: TextIO) -> None:

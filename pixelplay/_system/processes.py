@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
 from types import FunctionType
@@ -21,11 +22,12 @@ import torch.multiprocessing
 from torch.nn.utils import parametrize
 
 from pixelplay._errors import STOP_SIGNALS, RunError, UsageError
-from pixelplay._system import user_code
+from pixelplay._system import console, user_code
 
 PATIENCE_SECONDS = 4  # for children to end by themselves
 _POLL_SECONDS = 0.5
 _ORPHAN_GRACE_SECONDS = 3  # to notice the closed pipe and close its games
+_relays: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
 
 
 class Failed(NamedTuple):
@@ -98,13 +100,26 @@ def spawn(
 ) -> tuple[Any, Connection]:
     """A process that runs `function(argument, pipe)`, and our end of that pipe."""
     ours, theirs = multiprocessing.Pipe()
+    heard, told = multiprocessing.Pipe(duplex=False)  # for its warnings, which come at any time
+    arguments = function, _Parcel(argument), theirs, told
     context = torch.multiprocessing.get_context("spawn")
     # Not a daemon, because a user's game may start processes of its own.
-    process = context.Process(target=_child, args=(function, _Parcel(argument), theirs), name=name)
+    process = context.Process(target=_child, args=arguments, name=name)
     with _signals_held():
         process.start()
+        _relays[process] = threading.Thread(target=_relay, args=(heard,), daemon=True)
+        _relays[process].start()
     theirs.close()  # so that the child's death closes the pipe
+    told.close()
     return process, ours
+
+
+def _relay(heard: Connection) -> None:
+    with heard, contextlib.suppress(EOFError, OSError):
+        while True:
+            warning = heard.recv()
+            console.note(warning)
+            console.copy_to_log(f"warning: {warning}")
 
 
 def reply(process: Any, pipe: Connection, who: str) -> Any:
@@ -129,6 +144,8 @@ def end(children: Iterable[Any]) -> None:
         if child.is_alive() and hasattr(child, "kill"):
             child.kill()
             child.join()
+        if relay := _relays.pop(child, None):
+            relay.join(_POLL_SECONDS)  # for its last warnings
 
 
 def describe_death(child: Any) -> str:
@@ -165,7 +182,15 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def _child(function: Callable[[Any, Connection], None], parcel: _Parcel, pipe: Connection) -> None:
+def _child(
+    function: Callable[[Any, Connection], None], parcel: _Parcel, pipe: Connection, told: Connection
+) -> None:
+    def tell(warning: str) -> None:
+        with contextlib.suppress(OSError):  # the parent may have gone
+            told.send(warning)
+
+    warnings = console.Warnings()
+    warnings.listen(tell)
     # Terminals and schedulers signal the whole group, but the parent must save before we end.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
