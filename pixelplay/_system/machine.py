@@ -15,6 +15,7 @@ from pixelplay._system import ranks
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _PROGRAM_BYTES = 500 * 10**6  # Python, PyTorch and the games
+_asked: list[list[int]] = []
 
 
 def _cgroup_values(file_name: str, controller: str = "") -> Iterator[list[str]]:
@@ -61,8 +62,20 @@ def _address_space_left() -> float:
     return math.inf if limit < 0 else limit - psutil.Process().memory_info().vms
 
 
+@contextlib.contextmanager
+def memory_asked() -> Iterator[list[int]]:
+    """The bytes of each `require_memory` in the block, so that a sweep sees how many runs fit."""
+    _asked.append([])
+    try:
+        yield _asked[-1]
+    finally:
+        _asked.pop()
+
+
 def require_memory(needed_bytes: int, cause: str) -> None:
     """Refuse now what would otherwise be killed hours later, as its pages fill."""
+    for asked in _asked:
+        asked.append(needed_bytes)
     needed, limit = (needed_bytes + _PROGRAM_BYTES) * ranks.local_count(), memory_limit()
     if needed > limit:
         raise UsageError(
