@@ -57,10 +57,10 @@ def test_the_original_does_not_resume_a_copys_network(mine, run, capsys):
 
 
 def test_a_resume_under_other_code_says_so(mine, run, capsys):
-    assert copy_of_dqn(mine, BUILD, f"    # a note\n{TANH}")("--steps 200 --resume run") == 0
+    assert copy_of_dqn(mine, BUILD, f"    assert run\n{TANH}")("--steps 200 --resume run") == 0
     assert "is not the script that trained this run" in capsys.readouterr().err
     assert "source" in meta(run)["resumes"][0]["changed"]
-    assert len(list((run / "source").iterdir())) == 2
+    assert len(list((run / "source").glob("*.py"))) == 2
     succeed("report", run, "--out report")
     assert " then " in (run.parent / "report/runs.json").read_text()  # so it is pooled with neither
 

@@ -3,10 +3,12 @@
 import json
 import math
 
+import optuna
 import pytest
 import yaml
 from helpers import call, config, contents, meta, rows, succeed
 
+import pixelplay
 from pixelplay._sweep import local, plan
 from pixelplay.scripts import train_dqn
 
@@ -89,6 +91,28 @@ def test_lists_are_tried_once_each_and_a_refused_combination_is_passed_over(tmp_
     assert len(trials(tmp_path)) == len(states) == 6
     assert [size for (_, size), state in states.items() if state == "failed"] == ["2"] * 3
     assert yaml.safe_load((tmp_path / "out/best.yaml").read_text())["lr"] == 1e-3
+
+
+def test_proposals_take_running_trials_into_account(monkeypatch):
+    made, sampler = [], optuna.samplers.TPESampler
+    monkeypatch.setattr(optuna.samplers, "TPESampler", lambda **k: made.append(k) or sampler(**k))
+    succeed("sweep", START, "--search lr=1e-4,1e-3 --dry-run", SHARED)
+    assert made[0]["constant_liar"] is True  # which older Optunas leave off
+
+
+@pytest.mark.usefixtures("pretended")
+def test_a_search_repeats_its_trials_warnings_and_refuses_other_code(tmp_path, capsys):
+    flags = f"{START} --search lr=1e-4,1e-3 {SHARED}"
+    succeed("sweep", flags)
+    run = tmp_path / "out/trial-2/CartPole-v1/seed-1"
+    (run / "meta.json").write_text(json.dumps(meta(run) | {"warnings": ["it is odd."]}))
+    succeed("sweep", flags)
+    assert "warning: trial-2/CartPole-v1/seed-1: it is odd." in capsys.readouterr().err
+    source = {"import:pixelplay.scripts.losses": {"file": "losses.py", "sha256": "0", "code": "0"}}
+    edited = {"source": source, "versions": {"pixelplay": pixelplay.__version__}}
+    (run / "meta.json").write_text(json.dumps(meta(run) | edited))
+    assert call("sweep", flags) == 2
+    assert "losses.py is not the module" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

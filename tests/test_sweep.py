@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import (
@@ -27,7 +28,7 @@ from helpers import (
     wait_until,
 )
 
-from pixelplay._sweep import local
+from pixelplay._sweep import local, slurm
 from pixelplay._system import machine
 
 SHARED = f"-- {TINY_NETWORK} --workers 1 --num-envs 4 --eval-every 0 --log-every 200"
@@ -197,3 +198,36 @@ def test_files_that_a_flag_makes_alike_are_refused(tmp_path, capsys):
     (tmp_path / "b.yaml").write_text("lr: 0.2")
     assert call("sweep", "train_dqn --out out --vary config=a.yaml,b.yaml -- --lr 0.01") == 2
     assert "would be the same run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--out 'a\ntouch b'",
+        "--out 'a\\b'",
+        "--out out --partition 'a\ntouch b'",
+        "--out out --slurm-option 'comment=a\rtouch b'",
+    ],
+)
+def test_text_that_would_break_a_jobs_script_is_refused(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
+    assert call("sweep", "train_dqn --env boxes --slurm --dry-run", flags) == 2
+    assert "Slurm" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_more_run_at_once_than_have_room_for_their_replays(monkeypatch):
+    started_with = []
+
+    def run_jobs(_jobs, _out, slots):
+        started_with.append(len(slots))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(local, "run_jobs", run_jobs)
+    monkeypatch.setattr(local, "allowed_cores", lambda: 4)
+    monkeypatch.setattr(machine, "_cgroup_values", lambda *_: [])
+    monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: SimpleNamespace(total=5 * 10**9))
+    for own in ("", "--jobs 3"):
+        flags = "--seeds 1 2 3 4 -- --resolution 84x84 --replay-size 150k --device cpu"
+        call("sweep", "train_dqn --out out --env boxes", own, flags)
+    assert started_with == [2, 3]

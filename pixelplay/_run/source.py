@@ -1,17 +1,33 @@
-"""Which code trained a run: its script, and the file of its --network. The folder keeps copies."""
+"""Which code trained a run: its script, its --network file and all that they and its game import.
+
+The folder keeps copies. `edits.py` compares two such records.
+"""
 
 import hashlib
+import inspect
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gymnasium
+
 from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder
+from pixelplay._run.imports import PACKAGE, SUITE, Imports, package_files
+from pixelplay._run.syntax import read_syntax
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._system.user_code import import_file, split_reference
 
-SUITE = Path(scripts.__path__[0])
+Record = dict[str, dict[str, str]]  # by role: `script`, `network` or `import:MODULE`
+_LARGEST_COPY = 10**6  # of an imported file; a larger one is data, or compiled
+_BETWEEN = ("pixelplay._", "contextlib")  # the modules between a loop and its folder
+_first_seen: dict[Path, tuple[object, str]] = {}  # a module's spec, and its file's digest then
 
 
 def is_ours(script: Path) -> bool:
@@ -42,44 +58,132 @@ def import_script(file: Path) -> ModuleType:
 class Source:
     """The files as they were at the launch, which they may not be for long."""
 
-    def __init__(self, script: Path | None, network: str) -> None:
-        reference = split_reference(network, "--network")
-        paths = {"script": script, "network": reference[0] if reference else None}
-        self._files = {
-            role: (path, path.read_bytes())
-            for role, path in paths.items()
-            if path and path.is_file()
+    def __init__(
+        self, script: Path | None, settings: Mapping[str, Any], kind: type | None = None
+    ) -> None:
+        """Without a `script`, the file of the settings' `kind` stands for it."""
+        self._texts = {name: text for name, text in settings.items() if isinstance(text, str)}
+        self._contents: dict[Path, bytes] = {}
+        declared_in = getattr(sys.modules.get(getattr(kind, "__module__", "")), "__file__", None)
+        self._start = script or (Path(declared_in).resolve() if declared_in else None)
+        if not script and self._start and is_ours(self._start):
+            script = self._start
+        reference = split_reference(self._texts.get("network", ""), "--network")
+        named = {"script": script, "network": reference[0] if reference else None}
+        self._named = {role: path.resolve() for role, path in named.items() if path}
+        self._search_path = list(sys.path)
+        self._files = self._find(loop=None)
+
+    def look_again(self) -> None:
+        """Once the network is built, since a file that has now run may have added to `sys.path`.
+
+        The caller's file has the training loop, and a program that makes a `Run` names none.
+        """
+        frame = inspect.currentframe()
+        while frame and frame.f_globals.get("__name__", "").startswith(_BETWEEN):
+            frame = frame.f_back
+        file = frame.f_globals.get("__file__") if frame else None
+        loop = Path(file).resolve() if file else self._start
+        if loop != self._start or sys.path != self._search_path:
+            self._files = self._find(loop)
+
+    def _read(self, path: Path) -> bytes:
+        if path not in self._contents:
+            self._contents[path] = path.read_bytes()
+        return self._contents[path]
+
+    def _find(self, loop: Path | None) -> dict[str, Path]:
+        """By role."""
+        imports = Imports(self._read, list(self._texts.values()))
+        homes = (str(self._start.parent),) if self._start else ()
+        is_stock = self._start is not None and is_ours(self._start)
+        if self._start and (is_stock or not self._start.is_relative_to(PACKAGE)):
+            imports.add_file(self._start)
+        if not is_stock:
+            imports.add_module("pixelplay.scripts.released")  # which lends its names on demand
+        if loop:
+            imports.add_file(loop, homes=homes)
+        for text in self._texts.values():
+            if match := re.fullmatch(r"(.+\.py):\w+", text):
+                imports.add_file(Path(os.path.expanduser(match[1])).resolve(), homes=homes)
+        for module in _modules_of_game(self._texts.get("env", "")):
+            imports.add_module(module, homes)
+        files = {role: path for role, path in self._named.items() if path in imports.files}
+        modules = imports.files | package_files()
+        for path in sorted(modules.keys() - files.values(), key=lambda path: (modules[path], path)):
+            role = f"import:{modules[path]}"  # two folders may each have a `utils`
+            roles = itertools.chain([role], (f"{role}#{n}" for n in itertools.count(2)))
+            files[next(role for role in roles if role not in files)] = path
+            self._read(path)
+        return files
+
+    def record(self) -> Record:
+        """For meta.json. A file of the suite's is named from the suite's own folder."""
+        return {role: self._entry(role, path) for role, path in self._files.items()}
+
+    def _entry(self, role: str, path: Path) -> dict[str, str]:
+        content = self._contents[path]
+        digest, module = hashlib.sha256(content).hexdigest(), role.partition(":")[2]
+        file = str(path)
+        if is_ours(path) or module.startswith("pixelplay.scripts."):
+            file = path.name
+        elif module.startswith("pixelplay."):
+            file = path.relative_to(PACKAGE.parent).as_posix()
+        # No `import` can reach a name with a hyphen, so a copy never runs unless it is named.
+        copy = f"source/{path.stem}-{digest[:8]}.py"
+        if module:
+            copy = f"source/imports/{module.replace('.', '-')}-{digest[:8]}{path.suffix}"
+        return {
+            "file": file,
+            "sha256": digest,
+            "code": read_syntax(content, path.suffix).digest,
+            "copy": "" if module and len(content) > _LARGEST_COPY else copy,
         }
 
-    def record(self) -> dict[str, Any]:
-        """For meta.json. One of the suite's own scripts is named without its folder."""
-        record = {}
-        for role, (path, content) in self._files.items():
-            digest = hashlib.sha256(content).hexdigest()
-            record[role] = {
-                "file": path.name if is_ours(path) else str(path),
-                "sha256": digest,
-                "copy": f"source/{path.stem}-{digest[:8]}.py",
-            }
-        return record
-
     def keep(self, run_dir: Path) -> None:
-        for role, entry in self.record().items():
-            (run_dir / "source").mkdir(exist_ok=True)
-            folder.write_atomically(run_dir / entry["copy"], self._files[role][1])
+        for role, path in self._files.items():
+            copy = run_dir / self._entry(role, path)["copy"]
+            # One that is there may have been edited, and then it is the user's.
+            if copy != run_dir and not (copy.exists() and copy.stat().st_size):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                folder.write_atomically(copy, self._contents[path], sync=role in self._named)
+
+    def stale(self) -> list[Path]:
+        """Files that were edited after an earlier run of this process had imported them."""
+        found = []
+        for role, path in self._files.items():
+            spec = getattr(sys.modules.get(role.partition(":")[2]), "__spec__", None)
+            if spec and spec.origin and Path(spec.origin).resolve() == path:
+                digest = read_syntax(self._contents[path], path.suffix).digest
+                if _first_seen.get(path, (None,))[0] is not spec:  # a reload makes a new one
+                    _first_seen[path] = spec, digest
+                if _first_seen[path][1] != digest:
+                    found.append(path)
+        return found
 
 
-def recorded_source(meta: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """By role. It is empty for a run of the first release."""
+def _modules_of_game(env: str) -> Iterator[str]:
+    """Of `module:Id-v0`, and the one that Gymnasium makes the id from."""
+    module, _, name = env.rpartition(":")
+    if module.endswith(".py") or module.lower() == "doom":
+        return
+    yield module
+    maker = getattr(gymnasium.registry.get(name), "entry_point", None) or ""
+    yield maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "__module__", "")
+
+
+def recorded_source(meta: dict[str, Any]) -> Record:
+    """It is empty for a run of the first release. The second has no imports, and no `code`."""
     source = meta.get("source")
     return {
         role: {key: str(entry.get(key, "")) for key in ("file", "sha256", "copy")}
+        | ({"code": str(entry["code"])} if entry.get("code") else {})
         for role, entry in (source.items() if isinstance(source, dict) else ())
         if isinstance(entry, dict)
     }
 
 
-def earlier_sources(meta: dict[str, Any]) -> list[dict[str, dict[str, str]]]:
+def earlier_sources(meta: dict[str, Any]) -> list[Record]:
     """Those that trained a part of the run, before a resume under other code."""
     changes = (resume.get("changed", {}).get("source") for resume in meta["resumes"])
     return [recorded_source({"source": change["from"]}) for change in changes if change]
@@ -89,12 +193,3 @@ def own_script(meta: dict[str, Any]) -> Path | None:
     """The user's script that trained a run, if it was not one of the suite's."""
     path = Path(recorded_source(meta).get("script", {}).get("file", ""))
     return path if path.is_absolute() and path.suffix == ".py" else None
-
-
-def differences(before: dict[str, dict[str, str]], now: dict[str, Any], run_dir: Path) -> list[str]:
-    return [
-        f"{now[role]['file']} is not the {role} that trained this run, which is kept as "
-        f"{run_dir / before[role]['copy']}."
-        for role in sorted(before.keys() & now.keys())
-        if before[role]["sha256"] != now[role]["sha256"]
-    ]

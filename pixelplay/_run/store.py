@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import threading
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pixelplay._errors import UsageError
-from pixelplay._run import folder, logs
+from pixelplay._errors import RunError, UsageError
+from pixelplay._run import folder, logs, state_dicts
 from pixelplay._run.checkpoints import Checkpoints
+from pixelplay._run.edits import Edits, same_code
 from pixelplay._run.learner import Learner
-from pixelplay._run.source import Source, differences, recorded_source
+from pixelplay._run.source import Record, Source, recorded_source
 from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import declared, recorded
@@ -21,7 +23,7 @@ from pixelplay._settings.files import as_yaml, read_settings
 from pixelplay._settings.layers import as_given
 from pixelplay._settings.migration import migrated
 from pixelplay._system import ranks
-from pixelplay._system.console import warn
+from pixelplay._system.console import Warnings, warn
 
 _SHARED_FOLDER_SECONDS = 70  # NFS may take a minute to show another machine's new file
 
@@ -35,12 +37,16 @@ class Counts(NamedTuple):
 class Store:
     """Rank 0 keeps the run's checkpoints. Another rank keeps only its replay and random streams."""
 
-    def __init__(self, path: Path, learner: Learner, settings: TrainingSettings) -> None:
+    def __init__(
+        self, path: Path, learner: Learner, settings: TrainingSettings, warnings: Warnings
+    ) -> None:
         self.path, self._learner, self._settings = path, learner, settings
         self.checkpoints = Checkpoints(path, learner.replay, ranks.index())
         self.saved_step: int | None = None
         self.seen = 0, 0  # `Run.seen`, of the checkpoint that was restored
         self._meta: dict[str, Any] = {}
+        self._warnings, self._writing_meta = warnings, threading.RLock()
+        self._edited: list[str] = []  # a sentence for each file that has changed since it trained
 
     def open(
         self,
@@ -59,36 +65,36 @@ class Store:
         self.path.mkdir(parents=True, exist_ok=True)
         stack.enter_context(folder.locked(self.path))
         launch, counts, changed = folder.provenance(device), Counts(), {}
+        source.look_again()
+        code = source.record()
+        for path in source.stale():
+            warn(
+                f"{path} was edited after this process imported it, so the code that runs is not "
+                "the code that is recorded. Reload it, or restart Python."
+            )
         if resumed:
             self._meta = folder.read_meta(self.path)
+            self._edited = Edits(self.path, self._meta, code).sentences()
             logs.require_readable(self.path)
             changed = self._changed_settings()
             counts = self._restore(self.checkpoints, reseeded="seed" in changed)
             self._warn_of(changed)
-            before = recorded_source(self._meta)
-            files, now = (
-                self._meta.get("game", {}).get("files", {}),
-                origin["game"].get("files", {}),
-            )
-            if files and set(files.values()) != set(now.values()):
-                other = [name for name in now if now[name] not in files.values()] or files
-                warn(f"this run was trained on another {', '.join(other)}: the contents differ.")
-                changed["files"] = {"from": files, "to": now}
+            changed |= self._changed_files(origin["game"].get("files", {}), code)
             self._meta["game"] = origin["game"]
-            for sentence in differences(before, source.record(), self.path):
-                warn(sentence)
-                changed["source"] = {"from": before, "to": source.record()}
             self._meta["resumes"].append({"step": counts.step, "changed": changed, **launch})
         else:
             # Again, now that no other job can be starting here.
             folder.require_vacant(self.path, self._settings.log_file)
             self._meta = {"format": folder.FORMAT, **origin, **launch, "resumes": []}
-        self._meta["source"] = source.record()
+        self._meta["source"] = code
         if self._settings.wandb:
             self._meta.setdefault("wandb_id", secrets.token_hex(8))
         self.write_meta(counts, finished=False)
         folder.write_atomically(self.path / folder.CONFIG, as_yaml(self._settings).encode())
         source.keep(self.path)
+        # At once, and not with the next save, which a run that diverges or is killed never makes.
+        self._warnings.listen(self._record_warning)
+        stack.callback(self._warnings.listen, None)
         ranks.gather([counts.step, "seed" in changed])
         return counts
 
@@ -117,7 +123,7 @@ class Store:
         if own := self.checkpoints.load(warn, up_to=step):
             self._load_parts(own[1], reseeded)
         elif self._learner.replay and step:
-            warn("it has no saved replay. It fills one before learning goes on.")
+            warn(f"rank {ranks.index()} has no saved replay. It fills one before learning goes on.")
         return counts
 
     def _changed_settings(self) -> dict[str, Any]:
@@ -129,6 +135,21 @@ class Store:
             for name, value in recorded(self._settings).items()
             if value != before[name]
         }
+
+    def _changed_files(self, game_files: dict[str, str], code: Record) -> dict[str, Any]:
+        changed: dict[str, Any] = {}
+        before, files = recorded_source(self._meta), self._meta.get("game", {}).get("files", {})
+        new = [name for name, digest in game_files.items() if digest not in files.values()]
+        other = [name for name in new if not same_code(before, code, game_files[name])]
+        if files and (other or len(game_files) < len(files)):
+            warn(
+                f"this run was trained on another {', '.join(other or files)}: the contents differ."
+            )
+            changed["files"] = {"from": files, "to": game_files}
+        for sentence in self._edited:
+            warn(sentence)
+            changed["source"] = {"from": before, "to": code}
+        return changed
 
     def _warn_of(self, changed: dict[str, Any]) -> None:
         stale = sorted(changed.keys() & declared(GameSettings).keys() - {"env"})
@@ -147,10 +168,11 @@ class Store:
         try:
             unpack_weights(self._learner.network, weights)
         except OtherNetworkError as error:
-            raise UsageError(
-                f"{error} Resume with the code in {self.path / 'source'}, or start a new run with "
+            advice = (
+                f"Resume with the code in {self.path / 'source'}, or start a new run with "
                 "--init-from."
-            ) from None
+            )
+            raise UsageError(" ".join([str(error), *self._edited, advice])) from None
         restore_statistics(self._settings, weights)
         self._learner.copy_to_target()  # for a run that had none until now
         self._load_parts(state, reseeded)
@@ -160,21 +182,22 @@ class Store:
         return Counts(weights["step"], state["episodes"], state["seconds"])
 
     def _load_parts(self, state: dict[str, Any], reseeded: bool) -> None:
+        saved = state_dicts.unpack(state["learner"])
         for name, part in self._learner.parts.items():
-            if name not in state["learner"]:
+            if name not in saved:
                 continue  # such as the stream of a worker that is new in this launch
             if not isinstance(part, np.random.Generator):
-                part.load_state_dict(state["learner"][name])
+                part.load_state_dict(saved[name])
             elif not reseeded:
-                part.bit_generator.state = state["learner"][name]
+                part.bit_generator.state = saved[name]
 
     def save(self, weights: dict[str, Any], counts: Counts, seen: tuple[int, int] | None) -> None:
-        parts: dict[str, Any] = {}
-        for name, part in self._learner.parts.items():
-            if isinstance(part, np.random.Generator):
-                parts[name] = part.bit_generator.state
-            elif not ranks.index():
-                parts[name] = dict(part.state_dict())
+        try:
+            parts = _packed_parts(self._learner)
+        except state_dicts.UnsavableError as error:
+            raise RunError(
+                f"{error} The checkpoint of step {self.saved_step or 0:,} is whole."
+            ) from None
         state = {"episodes": counts.episodes, "seconds": counts.seconds, "learner": parts}
         if seen:
             state["seen_step"], state["seen_episodes"] = seen
@@ -184,5 +207,37 @@ class Store:
 
     def write_meta(self, counts: Counts, finished: bool) -> None:
         if not ranks.index():
-            self._meta |= {"step": counts.step, "episodes": counts.episodes, "finished": finished}
+            self._update_meta(step=counts.step, episodes=counts.episodes, finished=finished)
+
+    def _record_warning(self, _sentence: str) -> None:
+        with contextlib.suppress(OSError):  # the next save says what is wrong with the disk
+            self._update_meta()
+
+    def _update_meta(self, **news: Any) -> None:
+        with self._writing_meta:
+            warnings = [*folder.recorded_warnings(self._meta), *self._warnings.sentences]
+            self._meta |= news | {"warnings": list(dict.fromkeys(warnings))}
             folder.write_json(self.path / folder.META, self._meta)
+
+
+def require_savable(learner: Learner) -> None:
+    try:
+        _packed_parts(learner)
+    except state_dicts.UnsavableError as error:
+        raise UsageError(str(error)) from None
+
+
+def _packed_parts(learner: Learner) -> Any:
+    parts: dict[str, Any] = {}
+    for name, part in learner.parts.items():
+        if isinstance(part, np.random.Generator):
+            parts[name] = part.bit_generator.state
+        elif not (hasattr(part, "state_dict") and hasattr(part, "load_state_dict")):
+            raise state_dicts.UnsavableError(
+                f"Learner.state[{name!r}] cannot be saved: its type is {type(part).__name__}. Give "
+                "a NumPy Generator, or an object with `state_dict` and `load_state_dict`."
+            )
+        elif not ranks.index():
+            state = part.state_dict()
+            parts[name] = dict(state) if isinstance(part, torch.nn.Module) else state
+    return state_dicts.pack(parts, "Learner.state")

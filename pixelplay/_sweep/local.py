@@ -19,10 +19,11 @@ from pixelplay._run.stopping import StopRequests
 from pixelplay._sweep.plan import Job, holding
 from pixelplay._sweep.status import FAILED, FINISHED, PRUNED, RUNNING, STOPPED, Status
 from pixelplay._system.console import say
-from pixelplay._system.machine import allowed_cores
+from pixelplay._system.machine import allowed_cores, memory_limit
 
 _POLL_SECONDS = 0.5
 _RUNS_ON_A_GPU = 4  # by default; these networks are far too small to fill one
+_BYTES_BESIDE_REPLAY = 10**9  # PyTorch, the network and the games
 _PR_SET_PDEATHSIG = 1
 _SHARE = "logs/cores-per-run"
 
@@ -32,8 +33,13 @@ class Slot(NamedTuple):
     gpu: str | None
 
 
-def slots_for(runs: int, out: Path, at_once: int | None, cores_per_run: int | None) -> list[Slot]:
-    """A repeat keeps the share of cores, so that a seed added later has as many workers."""
+def slots_for(
+    runs: int, out: Path, at_once: int | None, cores_per_run: int | None, memory: int = 0
+) -> list[Slot]:
+    """`memory` is the bytes of the largest replay.
+
+    A repeat keeps the share of cores, so that a seed added later has as many workers.
+    """
     if not (cores_per_run or at_once):
         with contextlib.suppress(OSError, ValueError):
             cores_per_run = min(max(1, int((out / _SHARE).read_text())), allowed_cores())
@@ -44,6 +50,8 @@ def slots_for(runs: int, out: Path, at_once: int | None, cores_per_run: int | No
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = [visible.split(",")[i] if visible else str(i) for i in range(torch.cuda.device_count())]
     fitting = min(count // (cores_per_run or 1), _RUNS_ON_A_GPU * len(gpus) or count)
+    if memory:
+        fitting = min(fitting, max(1, int(memory_limit() // (memory + _BYTES_BESIDE_REPLAY))))
     at_once = min(runs, at_once or fitting)
     width = cores_per_run or max(1, count // at_once)
     return [

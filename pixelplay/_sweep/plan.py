@@ -20,9 +20,12 @@ import yaml
 from pixelplay._atari_names import games_in
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
+from pixelplay._run.imports import SUITE
 from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import Declared, declared, plain
 from pixelplay._settings.files import read_settings
+from pixelplay._sweep.same_code import require_same_code
+from pixelplay._system import machine
 from pixelplay._system.console import warn
 
 _MOST_RUNS = 10_000
@@ -51,6 +54,7 @@ class Job:
     game: str = ""  # these three are known once it has been checked
     steps: int = 0
     episodes: int | None = None
+    memory: int = 0  # bytes of its replay, if its game has been tried
 
     @property
     def run_dir(self) -> Path:
@@ -79,11 +83,7 @@ class Job:
         """What a script outside the checkout needs, to import what the sweep did."""
         if source.is_ours(self.script):
             return {}
-        return {
-            "PYTHONPATH": os.pathsep.join(
-                filter(None, [os.getenv("PYTHONPATH"), str(source.SUITE)])
-            )
-        }
+        return {"PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(SUITE)]))}
 
     def is_finished(self) -> bool:
         try:
@@ -189,14 +189,19 @@ def _folder_name(text: str) -> str:
     return f"{safe}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}".lstrip("-")
 
 
-def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
-    """Refuse the whole sweep if any run's settings are bad. If it runs `here`, try its game too."""
+def check(script: ModuleType, jobs: list[Job], here: bool, code: bool = False) -> None:
+    """Refuse the whole sweep if any run's settings are bad. If it runs `here`, try its game too.
+
+    With `code`, also if other code trained the runs that its folder holds.
+    """
+    configs = [settings_of(script, job) for job in jobs]
+    if code:
+        require_same_code(jobs[0].out, _code_of(jobs, configs))
     tried: set[tuple[str, ...]] = set()
     warnings: dict[str, None] = {}
     first_seeds: dict[Path, dict[str, Any]] = {}
     names: dict[str, str] = {}  # by settings
-    for job in jobs:
-        config = settings_of(script, job)
+    for job, config in zip(jobs, configs, strict=True):
         if (twin := names.setdefault(repr(config), job.name)) != job.name:
             raise UsageError(
                 f"{twin} and {job.name} would be the same run. A flag after the -- wins over a "
@@ -217,10 +222,24 @@ def check(script: ModuleType, jobs: list[Job], here: bool) -> None:
         kind = (*job.flags, str(folder.holds_run(job.run_dir)))
         if here and kind not in tried and not job.is_finished():
             tried.add(kind)
-            lines = _call(script, job, "--dry-run")[1].splitlines()
+            with machine.memory_asked() as asked:
+                lines = _call(script, job, "--dry-run")[1].splitlines()
+            job.memory = sum(asked)
             warnings |= dict.fromkeys(line.removeprefix("warning: ") for line in lines)
     for warning in warnings:
         warn(warning)
+
+
+def _code_of(jobs: list[Job], configs: list[dict[str, Any]]) -> dict[Path, source.Record]:
+    """By run folder. Only a setting that is text can name code."""
+    by_texts: dict[str, source.Record] = {}
+    by_run = {}
+    for job, config in zip(jobs, configs, strict=True):
+        texts = repr([value for value in config.values() if isinstance(value, str)])
+        if texts not in by_texts:
+            by_texts[texts] = source.Source(job.script.resolve(), config).record()
+        by_run[job.run_dir] = by_texts[texts]
+    return by_run
 
 
 def settings_of(script: ModuleType, job: Job) -> dict[str, Any]:
@@ -253,12 +272,7 @@ def _horizons(settings_class: type) -> list[str]:
 
 
 def _require_same_run(job: Job, config: dict[str, Any], settings_class: type) -> None:
-    trained_by = source.recorded_source(folder.read_meta(job.run_dir))
-    now = source.Source(job.script, config["network"]).record()
-    if source.is_ours(job.script) and not source.own_script(folder.read_meta(job.run_dir)):
-        del now["script"]  # an upgrade of the suite does not end a sweep
-    for sentence in source.differences(trained_by, now, job.run_dir):
-        raise UsageError(f"{sentence} Choose another --out for other code.")
+    folder.read_meta(job.run_dir)
     before = read_settings(job.run_dir / folder.CONFIG, settings_class)
     # A longer run may need a longer schedule: its learning rate may have reached zero.
     lengthened = job.steps > before.get("steps", job.steps)

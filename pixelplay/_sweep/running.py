@@ -25,16 +25,19 @@ def run_sweep(
     module, out = import_script(find_script(script)), out.expanduser().absolute()
     jobs = plan.make_jobs(module, out, games, seeds, varied, shared_flags)
     if cluster:
+        slurm.require_one_line_each(out, cluster)
         slurm.require_slurm()
     else:
-        slots = local.slots_for(len(jobs), out, at_once, cores_per_run)
+        local.slots_for(len(jobs), out, at_once, cores_per_run)  # which refuses too many cores
     say(f"Checking {plural(len(jobs), 'run')}.")
-    plan.check(module, jobs, here=not cluster)
+    plan.check(module, jobs, here=not cluster, code=True)
     if dry_run:
         say("\n".join(job.shown_command for job in jobs))
     elif cluster:
         slurm.run_jobs(jobs, out, cluster, wait)
     else:
+        memory = max(job.memory for job in jobs)
+        slots = local.slots_for(len(jobs), out, at_once, cores_per_run, memory)
         local.run_jobs(jobs, out, slots).conclude(out)
 
 
@@ -54,4 +57,6 @@ def run_search(
 ) -> None:
     module, out = import_script(find_script(script)), out.expanduser().absolute()
     search = Search(module, out, games, seeds or [1], shared_flags, searched, trials, fresh_seeds)
-    search.run(lambda runs: local.slots_for(runs, out, at_once, cores_per_run), dry_run)
+    search.run(
+        lambda runs, memory: local.slots_for(runs, out, at_once, cores_per_run, memory), dry_run
+    )

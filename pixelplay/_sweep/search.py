@@ -7,6 +7,7 @@ import importlib.util
 import json
 import math
 import statistics
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from pixelplay._settings.fields import declared
 from pixelplay._sweep import local, plan, spaces
 from pixelplay._sweep.plan import Job
 from pixelplay._sweep.status import FAILED, FINISHED, PRUNED, WAITING, Status, last_words
+from pixelplay._sweep.warned import repeat_warnings
 from pixelplay._system.console import plural, say, warn
 
 _RANDOM_TRIALS = 5  # before the sampler and the pruner have anything to go by
@@ -52,7 +54,7 @@ class Search:
     fresh_seeds: int
     _trials: list[_Trial] = field(default_factory=list)
 
-    def run(self, slots_for: Callable[[int], list[local.Slot]], dry_run: bool) -> None:
+    def run(self, slots_for: Callable[[int, int], list[local.Slot]], dry_run: bool) -> None:
         if importlib.util.find_spec("optuna") is None:
             raise UsageError('--search needs Optuna. In the checkout, run: pip install ".[search]"')
         self._space = spaces.read(self.searched, self.script.Settings)
@@ -63,13 +65,18 @@ class Search:
             trials = plural(int(min(self.count, spaces.size(self._space))), "trial")
             say(f"The search is sound: {trials} of {plural(len(start), 'run')} each.")
             return
-        slots = slots_for(self.count * len(start))
+        slots = slots_for(self.count * len(start), self._memory)
         jobs = [job for trial in self._trials if trial.state == WAITING for job in trial.jobs]
         local.run_jobs(jobs, self.out, slots, self._steer)
         if any(trial.state == WAITING for trial in self._trials):
+            repeat_warnings(self._jobs_of_trials)
             say("Repeat the command to carry on.")
         else:
             self._conclude(slots)
+
+    @property
+    def _jobs_of_trials(self) -> list[Job]:
+        return [job for trial in self._trials for job in trial.jobs]
 
     def _jobs(self, name: str, values: dict[str, Any], seeds: list[int]) -> list[Job]:
         """A searched setting wins over the same one after the --, which is the start."""
@@ -87,6 +94,7 @@ class Search:
         typical = {name: dimension.typical for name, dimension in self._space.items()}
         sample = self._jobs("a-trial", typical, self.seeds[:1])
         plan.check(self.script, sample, here=True)
+        self._memory = max(job.memory for job in sample)
         self._settings = [plan.settings_of(self.script, job) for job in start]
         if not all(settings["eval_every"] for settings in self._settings):
             raise UsageError("a search compares evaluations. Give an --eval-every above 0.")
@@ -116,10 +124,15 @@ class Search:
                     "Only --trials and --fresh-seeds may change; or choose another --out."
                 )
         optuna.logging.set_verbosity(optuna.logging.WARNING)
+        with warnings.catch_warnings(action="ignore"):  # Optuna 4 calls the liar experimental
+            sampler = optuna.samplers.TPESampler(
+                n_startup_trials=_RANDOM_TRIALS,
+                seed=len(saved),  # so that a repeat does not draw its first trials again
+                constant_liar=True,  # so that trials which run together are not near twins
+            )
         self._study = optuna.create_study(
             direction="maximize",
-            # Seeded by the count, so that a repeat does not draw its first trials again.
-            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(saved)),
+            sampler=sampler,
             pruner=optuna.pruners.MedianPruner(_RANDOM_TRIALS, n_warmup_steps=1),
         )
         for values, state in saved:
@@ -132,6 +145,8 @@ class Search:
             self._report(trial)
             if state == PRUNED or all(job.is_finished() for job in trial.jobs):
                 self._close(trial, PRUNED if state == PRUNED else FINISHED)
+        if begun := [job for job in self._jobs_of_trials if folder.holds_run(job.run_dir)]:
+            plan.check(self.script, begun[:1], here=False, code=True)
 
     def _ask(self) -> _Trial:
         asked = self._study.ask({name: each.distribution() for name, each in self._space.items()})
@@ -199,6 +214,7 @@ class Search:
         for trial in (trial for trial in self._trials if trial.state == FAILED):
             warn(f"{_spelt(trial.values)} failed. {last_words(trial.failed or trial.jobs[0])}")
         if not (finished := [trial for trial in self._trials if trial.score is not None]):
+            repeat_warnings(self._jobs_of_trials)
             raise RunError("no trial finished.")
         best = max(finished, key=lambda trial: trial.score or 0)
         name = best.jobs[0].name.partition("/")[0]
@@ -226,7 +242,7 @@ class Search:
             warn("on fresh seeds, the start did as well or better.")
         say(f"# {self.out / _BEST}, for --config\n{text.rstrip()}")
         # The start may be poor enough to diverge, which is no failure of the search.
-        status.conclude(self.out / "fresh", among=rivals[name])
+        status.conclude(self.out / "fresh", among=rivals[name], earlier=self._jobs_of_trials)
 
     def _chosen(self, best: _Trial) -> dict[str, Any]:
         """The preset, and all that differs from it."""

@@ -17,6 +17,7 @@ from pixelplay._errors import RunError, UsageError
 from pixelplay._run import folder
 from pixelplay._sweep.plan import Job, holding
 from pixelplay._sweep.status import FAILED, FINISHED, RUNNING, WAITING, Status
+from pixelplay._sweep.warned import repeat_warnings
 from pixelplay._system.console import plural, say
 
 _POLL_SECONDS = 1, 30  # at first and at most, to spare the cluster's controller
@@ -42,6 +43,26 @@ def require_slurm() -> None:
         raise UsageError("--slurm needs sbatch, squeue and scontrol. Run it on a login node.")
 
 
+def require_one_line_each(out: Path, request: Request) -> None:
+    """These go in the job's script, where no quoting holds across the end of a #SBATCH line."""
+    texts = {
+        "--out": str(out),
+        "--partition": request.partition or "",
+        **{f"--slurm-option {name}": str(value) for name, value in request.options.items()},
+        "the path of Python": sys.executable,
+        "the path of pixelplay": str(_TASK),
+        "TMPDIR": tempfile.gettempdir(),
+    }
+    for name, text in texts.items():
+        if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+            raise UsageError(
+                f"{name} has a line break or another control character, which a Slurm job's "
+                f"script cannot hold: {text!r}."
+            )
+    if "\\" in str(out):
+        raise UsageError(f"--out has a backslash, which Slurm drops from a file's name: {out}.")
+
+
 def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
     record = out / "slurm" / "jobs.json"
     with holding(out):
@@ -60,6 +81,8 @@ def run_jobs(jobs: list[Job], out: Path, request: Request, wait: bool) -> None:
     say("The jobs do not need this command to stay. Repeat it to follow them; scancel stops them.")
     if wait:
         _follow(jobs, ids).conclude(out)
+    else:
+        repeat_warnings(jobs)
 
 
 def sbatch_options(texts: list[str]) -> dict[str, str | bool]:

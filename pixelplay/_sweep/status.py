@@ -5,6 +5,7 @@ import csv
 import shlex
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,7 @@ from rich.text import Text
 
 from pixelplay._errors import RunError, writing_to
 from pixelplay._sweep.plan import Job
+from pixelplay._sweep.warned import repeat_warnings
 from pixelplay._system.console import say
 
 WAITING, RUNNING, FINISHED, STOPPED, FAILED = "waiting", "running", "finished", "stopped", "failed"
@@ -124,8 +126,11 @@ class Status:
             )
         return table
 
-    def conclude(self, out: Path, among: list[Job] | None = None) -> None:
-        """Say what to do next, and fail if any run did."""
+    def conclude(
+        self, out: Path, among: list[Job] | None = None, earlier: Sequence[Job] = ()
+    ) -> None:
+        """Repeat the warnings, `earlier` jobs' too, say what to do next, and fail if a run did."""
+        repeat_warnings([*earlier, *self._jobs.values()])
         jobs = among or list(self._jobs.values())
         failed = [job for job in jobs if self.states[job.name] == FAILED]
         if failed:
