@@ -24,7 +24,7 @@ from pixelplay._settings.layers import merge
 from pixelplay._settings.presets import presets_of
 from pixelplay._settings.training_flags import given_flags
 from pixelplay._system import ranks
-from pixelplay._system.console import copying_console, say, warn
+from pixelplay._system.console import copying_console, noting_warnings, say, warn
 from pixelplay._system.crowding import giving_way
 from pixelplay._system.devices import MOST_USEFUL_THREADS, tune_process
 from pixelplay._system.machine import own_cores
@@ -109,7 +109,8 @@ def launch(
         with giving_way(1 if settings.dry_run else threads, helpers=settings.game_processes):
             train(settings, run)
 
-    return exit_status(command)
+    with noting_warnings():
+        return exit_status(command)
 
 
 def _test_values(asked: dict[str, Any]) -> dict[str, Any]:

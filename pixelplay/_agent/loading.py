@@ -16,12 +16,13 @@ from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
 from pixelplay._run.checkpoints import read_weights
+from pixelplay._run.edits import Edits
 from pixelplay._run.learner import Learner
 from pixelplay._run.resolving import reading_for, require_named_code, trust_named_code
 from pixelplay._run.run import Run
 from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
-from pixelplay._settings.fields import FAMILIES, declared
+from pixelplay._settings.fields import FAMILIES, declared, recorded
 from pixelplay._settings.files import parse_mapping, read_mapping
 from pixelplay._settings.layers import Values, from_python, instantiate
 from pixelplay._settings.migration import migrated
@@ -131,9 +132,13 @@ def _from_script(
             network = built.learner.network
         else:
             raise UsageError(f"the `train` of {file} never called run.start.")
-    unpack_weights(network, weights)
-    now = source.Source(None if source.is_ours(file) else file, settings.network).record()
-    for sentence in source.differences(source.recorded_source(meta), now, path):
+    edits = Edits(path, meta, source.Source(file, recorded(settings)).record())
+    edited = edits.sentences() if edits.users or edits.knows_imports else []
+    try:
+        unpack_weights(network, weights)
+    except OtherNetworkError as error:
+        raise OtherNetworkError(" ".join([str(error), *edited])) from None
+    for sentence in edited:
         warn(f"{sentence} Its test outputs are the same, but it may act differently.")
     return network, settings
 

@@ -25,12 +25,13 @@ from pixelplay._run.metrics import DivergedError, Metrics
 from pixelplay._run.mirror import Mirror
 from pixelplay._run.source import Source
 from pixelplay._run.stopping import StopRequests
-from pixelplay._run.store import Counts, Store
+from pixelplay._run.store import Counts, Store, require_savable
 from pixelplay._run.warm_start import freeze_encoder, warm_start
 from pixelplay._run.weights import pack_weights, restore_statistics
 from pixelplay._settings.common import TrainingSettings
+from pixelplay._settings.fields import recorded
 from pixelplay._system import ranks
-from pixelplay._system.console import say, warn
+from pixelplay._system.console import say, warn, warnings_of_launch
 from pixelplay._system.devices import choose_device, own_draws, seed_draws
 from pixelplay._tensors import TensorStep
 from pixelplay._types import Episode, GameInfo
@@ -63,7 +64,8 @@ class Run:
         """`file` is the script's. It and the `game`'s facts are recorded."""
         self.script, self.settings = script, settings
         self._origin: dict[str, Any] = {"script": script, "game": game.facts if game else {}}
-        self._source = Source(file, settings.network)
+        self._source = Source(file, recorded(settings), type(settings))
+        self._warnings = warnings_of_launch()
         self.device = choose_device(settings.device)
         self.ranks = ranks.count()
         self.metrics = Metrics()
@@ -200,6 +202,7 @@ class Run:
             freeze_encoder(network)
         if speaks_numpy(network) and cast(Any, network).spec.masked:
             warn("a script of the first release obeys action masks only in part. Copy today's.")
+        require_savable(learner)
         if settings.dry_run:
             try_out(learner, _DRY_RUN_STEPS)
             describe_game(settings, self._origin["game"])
@@ -246,7 +249,7 @@ class Run:
         # Also a barrier: no rank may find the folder occupied because rank 0 was quicker.
         chosen = ranks.gather(str(self._path))[0]
         path = self._path = self._path or Path(chosen)
-        self._store = Store(path, self._learner, settings)
+        self._store = Store(path, self._learner, settings, self._warnings)
         counts = self._store.open(stack, self._origin, self._source, self.device, self.resumed)
         self.step, self.episodes, _ = self._checked = counts
         self._seen = self._store.seen
@@ -300,13 +303,14 @@ class Run:
 
     def _confer(self) -> None:
         """Agree with the other ranks on the counts, and on whether to stop."""
-        stop = self._stop
+        stop, warned = self._stop, self._warnings.untold()
         news = ranks.gather(
-            [self._untold_steps, stop.requested, stop.signal_number, self._untold_episodes]
+            [self._untold_steps, stop.requested, stop.signal_number, self._untold_episodes, warned]
         )
         self._untold_steps, self._untold_episodes = 0, []
         self.step += sum(steps for steps, *_ in news)
-        for rank, (_, stopping, signal_number, finished) in enumerate(news):
+        for rank, (_, stopping, signal_number, finished, warned) in enumerate(news):
+            self._warnings.add(*warned)
             self._stopping |= stopping
             if signal_number:
                 stop.note(signal_number)
@@ -389,4 +393,7 @@ class Run:
                 self._save()
                 if self._journal:
                     self._journal.progress(self.step, self.episodes, final=True)
-                    warn(f"saved at step {self.step:,}. Carry on with {self._resume_flag}")
+                    warn(
+                        f"saved at step {self.step:,}. Carry on with {self._resume_flag}",
+                        lasting=False,
+                    )
