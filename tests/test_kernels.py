@@ -1,6 +1,7 @@
 """The compiled kernels and the rest of acceleration, against plain PyTorch."""
 
 import copy
+import functools
 import shutil
 
 import pytest
@@ -15,8 +16,7 @@ import pixelplay
 from pixelplay import GameSpec, NetworkSettings, Optimizer, TrainingSettings
 from pixelplay._compute import kernels, products
 from pixelplay._compute.acceleration import accelerate, plain_copy
-from pixelplay._compute.layers import CompiledConv2d as Conv2d
-from pixelplay._compute.layers import CompiledLinear as Linear
+from pixelplay._compute.layers import conv_forward, linear_forward
 from pixelplay.scripts import encoders, models
 
 can_compile = shutil.which("cc") and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -31,6 +31,18 @@ def _kernels_on():
         kernels.library.cache_clear()
         yield
     kernels.library.cache_clear()
+
+
+def fast_convolution(*sizes):
+    layer = nn.Conv2d(*sizes)
+    layer._conv_forward = functools.partial(conv_forward, layer)
+    return layer
+
+
+def fast_dense(*sizes):
+    layer = nn.Linear(*sizes)
+    layer.forward = functools.partial(linear_forward, layer)
+    return layer
 
 
 def with_gradients(function, layer, inputs):
@@ -49,8 +61,8 @@ def assert_alike(found, expected):
     batch=st.integers(1, 7),
     channels=st.sampled_from([1, 3, 4, 16, 48]),
     outputs=st.sampled_from([8, 16, 48]),
-    kernel=st.integers(1, 5),
-    stride=st.integers(1, 4),
+    kernel=st.tuples(st.integers(1, 5), st.integers(1, 5)),
+    stride=st.tuples(st.integers(1, 4), st.integers(1, 4)),
     padding=st.sampled_from([0, 0, 1]),
     margins=st.tuples(st.integers(0, 9), st.integers(0, 9)),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
@@ -59,21 +71,23 @@ def test_a_convolution_is_pytorchs(
     batch, channels, outputs, kernel, stride, padding, margins, layout
 ):
     torch.manual_seed(0)
-    layer = Conv2d(channels, outputs, kernel, stride, padding)
-    inputs = torch.randn(batch, channels, *(kernel + margin for margin in margins))
+    layer = fast_convolution(channels, outputs, kernel, stride, padding)
+    inputs = torch.randn(batch, channels, *map(sum, zip(kernel, margins, strict=True)))
     inputs = inputs.contiguous(memory_format=layout).requires_grad_()
     theirs = with_gradients(
         lambda x: torch.conv2d(x, layer.weight, layer.bias, stride, padding), layer, inputs
     )
     assert kernels.library()
-    assert_alike(with_gradients(layer, layer, inputs), theirs)
+    ours = with_gradients(layer, layer, inputs)
+    assert_alike(ours, theirs)
+    assert ours[2].is_contiguous()
 
 
 @needs_kernels
 @given(st.integers(1, 300), st.integers(1, 600), st.sampled_from([5, 16, 256, 1040]))
 def test_a_dense_layer_is_pytorchs(batch, size, outputs):
     torch.manual_seed(0)
-    layer, inputs = Linear(size, outputs), torch.randn(batch, size, requires_grad=True)
+    layer, inputs = fast_dense(size, outputs), torch.randn(batch, size, requires_grad=True)
     theirs = with_gradients(lambda x: functional.linear(x, *layer.parameters()), layer, inputs)
     assert_alike(with_gradients(layer, layer, inputs), theirs)
 
@@ -90,6 +104,30 @@ def test_a_product_of_any_layouts_is_pytorchs(sizes, transposed):
         for shape, flipped in zip((sizes[:2], sizes[1:]), transposed, strict=True)
     )
     assert_alike([products.matmul(a, b)], [a @ b])
+
+
+@needs_kernels
+@given(
+    sizes=st.tuples(st.integers(1, 40), st.integers(1, 300), st.integers(1, 300)),
+    layout=st.sampled_from(["rows", "columns", "neither", "expanded"]),
+    threads=st.integers(1, 3),
+)
+def test_a_ragged_product_reads_and_writes_only_its_own_numbers(sizes, layout, threads):
+    rows, depth, columns = sizes
+    a, bias = torch.randn(rows, depth), torch.randn(columns)
+    around = torch.full((2 * depth + 9, 2 * columns + 9), torch.nan)
+    around = around.T.contiguous().T if layout == "columns" else around
+    b = (around[::2, ::2] if layout == "neither" else around)[:depth, :columns].normal_()
+    b = b[:1].expand_as(b) if layout == "expanded" else b
+    frame = torch.full((rows + 1, columns + 17), 7.0)
+    out = frame[:rows, :columns]
+    torch.set_num_threads(threads)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(products, "_LEAST_SHARED_WORK", 0)
+        products._product(a, products._matrix(a), b, out, products._matrix(out), bias)
+    assert_alike([out], [a @ b + bias])
+    assert frame[rows:].eq(7).all()
+    assert frame[:, columns:].eq(7).all()
 
 
 @pytest.mark.parametrize("side", [3, 128])
@@ -121,7 +159,7 @@ def test_soap_with_the_compiled_product_is_the_plain_one(shape, monkeypatch):
 
 @needs_kernels
 def test_the_number_of_threads_changes_no_bit():
-    layer, inputs = Conv2d(32, 64, 4, 2), torch.randn(5, 32, 20, 20, requires_grad=True)
+    layer, inputs = fast_convolution(32, 64, 4, 2), torch.randn(5, 32, 20, 20, requires_grad=True)
     results = []
     for threads in (1, 2, 3):
         torch.set_num_threads(threads)
@@ -132,9 +170,9 @@ def test_the_number_of_threads_changes_no_bit():
 @needs_kernels
 def test_inputs_that_do_not_fit_are_an_error():
     with pytest.raises(RuntimeError, match="channels"):
-        Conv2d(4, 16, 3)(torch.zeros(1, 3, 8, 8))
+        fast_convolution(4, 16, 3)(torch.zeros(1, 3, 8, 8))
     with pytest.raises(ValueError, match="does not fit"):
-        Conv2d(4, 16, 3)(torch.zeros(1, 4, 2, 8))
+        fast_convolution(4, 16, 3)(torch.zeros(1, 4, 2, 8))
 
 
 @needs_kernels
@@ -153,9 +191,11 @@ def test_compiled_rmsprop_is_the_plain_one(centered):
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("maker", [Conv2d, pixelplay.Conv2d])
+@pytest.mark.parametrize("maker", [fast_convolution, pixelplay.Conv2d])
 def test_second_derivatives_are_pytorchs(maker):
-    ours = nn.Sequential(maker(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), Linear(144, 16), nn.Tanh())
+    ours = nn.Sequential(
+        maker(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), fast_dense(144, 16), nn.Tanh()
+    )
     theirs = nn.Sequential(
         nn.Conv2d(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), nn.Linear(144, 16), nn.Tanh()
     )

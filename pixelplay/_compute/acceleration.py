@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pixelplay._compute import kernels
-from pixelplay._compute.layers import CompiledConv2d, CompiledLinear
+from pixelplay._compute.layers import conv_forward, linear_forward
 from pixelplay._compute.products import TILE_COLUMNS
 from pixelplay._released import speaks_numpy
 from pixelplay._system.devices import own_draws
 from pixelplay._tensors import made_up_inputs
-
-_PLAIN: dict[type, type] = {CompiledConv2d: nn.Conv2d, CompiledLinear: nn.Linear}
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
@@ -24,23 +22,19 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
 
 
 def accelerate(network: nn.Module, device: torch.device, bfloat16: bool) -> None:
-    """In place. The names and the values of its tensors stay as they are."""
+    """In place. Its tensors keep their names, values and layout, and its layers their classes."""
     network.to(device)
     channels_last = _survives_channels_last(network, device)
     compiled = device.type == "cpu" and kernels.library() is not None
+    compiled = compiled and kernels.serve_dense_layers()
     for layer in network.modules():
         # A subclass, or a layer whose weight is computed, is left to do as it likes.
-        kind, weight = type(layer), getattr(layer, "weight", None)
-        if not isinstance(weight, nn.Parameter):
+        if not isinstance(getattr(layer, "weight", None), nn.Parameter):
             continue
-        if kind is nn.Conv2d and channels_last:
-            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-            if compiled:
-                layer.__class__ = CompiledConv2d
-        elif kind is nn.Linear and compiled and len(weight) % TILE_COLUMNS == 0:
-            weight.data = weight.data.T.contiguous().T  # as the product reads it
-            if kernels.serve_dense_layers():
-                layer.__class__ = CompiledLinear
+        if type(layer) is nn.Conv2d and channels_last:
+            vars(layer)["_conv_forward"] = functools.partial(conv_forward, layer)
+        elif type(layer) is nn.Linear and compiled and len(layer.weight) % TILE_COLUMNS == 0:
+            vars(layer)["forward"] = functools.partial(linear_forward, layer)
     for part in getattr(network, "encoder", nn.Module()).children():
         # Only the encoder's parts: values that differ in the third digit need float32 heads.
         if bfloat16:
@@ -86,9 +80,10 @@ def plain_copy(network: Any, device: torch.device) -> Any:
     """The network as it was written, in eval mode."""
     plain = copy_of(network).to(device).eval()
     for layer in plain.modules():
-        layer.__class__ = _PLAIN.get(type(layer), type(layer))
-        if getattr(vars(layer).get("forward"), "func", None) is _in_bfloat16:
-            del layer.forward
+        for name in ("forward", "_conv_forward"):
+            added = getattr(vars(layer).get(name), "func", None)
+            if added in (conv_forward, linear_forward, _in_bfloat16):
+                delattr(layer, name)
     for weights in plain.parameters():
         weights.data, weights.grad = weights.data.clone(memory_format=torch.contiguous_format), None
     return plain

@@ -33,7 +33,8 @@ def library() -> ctypes.CDLL | None:
         loaded = _load()
     except (OSError, subprocess.SubprocessError):
         return None
-    loaded.product.argtypes = [*[_COUNT] * 3, *[_POINTER] * 8, _COUNT, _COUNT]
+    sizes, pointers, pair = [_COUNT] * 3, [_POINTER] * 4, [_COUNT] * 2
+    loaded.product.argtypes = [*sizes, *pointers, *pair, *pointers, *pair]
     loaded.rmsprop.argtypes = [_COUNT, *[_POINTER] * 4, *[_NUMBER] * 4, _COUNT]
     return loaded
 

@@ -1,33 +1,38 @@
-"""PyTorch's convolution and dense layer, computed by kernels.c where that suits."""
+"""Faster forward passes for PyTorch's convolution and dense layer, by kernels.c where that suits.
+
+They read the weights as they are, and give contiguous gradients, so that `view` works on both.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from pixelplay._compute import kernels, products
 from pixelplay._compute.products import TILE_COLUMNS, Pair
 
-_SMALL_BATCH = 64  # up to which copying a dense layer's weights costs as much as using them
+
+def conv_forward(layer: nn.Conv2d, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Inputs [B, C, H, W] -> outputs [B, outputs, ., .], which are channels-last."""
+    simple = layer.padding == (0, 0) and layer.dilation == (1, 1) and layer.groups == 1
+    if not (simple and bias is not None and _suits_kernels(inputs, weight)):
+        # The outputs take the weight's layout. Undoing `flatten` makes its gradient contiguous.
+        weight = weight.flatten().view_as(weight).contiguous(memory_format=torch.channels_last)
+        return nn.Conv2d._conv_forward(layer, inputs, weight, bias)
+    if torch.is_grad_enabled():
+        return _Convolution.apply(inputs, weight, bias, layer.stride)
+    return products.convolve(inputs, weight, bias, layer.stride)
 
 
-class CompiledConv2d(nn.Conv2d):
-    def _conv_forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        simple = self.padding == (0, 0) and self.dilation == (1, 1) and self.groups == 1
-        if not (simple and bias is not None and _suits_kernels(inputs, weight)):
-            return super()._conv_forward(inputs, weight, bias)
-        if torch.is_grad_enabled():
-            return _Convolution.apply(inputs, weight, bias, self.stride)
-        return products.convolve(inputs, weight, bias, self.stride)
-
-
-class CompiledLinear(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        if self.bias is None or not _suits_kernels(inputs, self.weight):
-            return super().forward(inputs)
-        if torch.is_grad_enabled():
-            return _Product.apply(inputs, self.weight, self.bias)
-        return products.multiply(inputs, self.weight.T, self.bias)
+def linear_forward(layer: nn.Linear, input: Tensor) -> Tensor:
+    """Inputs [..., inputs] -> outputs [..., outputs]. The argument has PyTorch's name."""
+    weight, bias = layer.weight, layer.bias
+    if bias is None or not _suits_kernels(input, weight):
+        return functional.linear(input, weight, bias)
+    if torch.is_grad_enabled():
+        return _Product.apply(input, weight, bias)
+    return products.multiply(input, weight.T, bias)
 
 
 def _suits_kernels(inputs: Tensor, weight: Tensor) -> bool:
@@ -64,12 +69,12 @@ class _Convolution(torch.autograd.Function):
         whole_tiles = not wants_inputs or weight.shape[1] * weight.shape[3] % TILE_COLUMNS == 0
         if whole_tiles and not torch.is_grad_enabled():
             found = products.convolve_backward(gradient, inputs, weight, ctx.stride, wants_inputs)
-        else:
-            found = torch.ops.aten.convolution_backward(
-                gradient, inputs, weight, weight.shape[:1], ctx.stride, (0, 0),
-                (1, 1), False, (0, 0), 1, (wants_inputs, True, True),
-            )  # fmt: skip
-        return *found, None
+            return *found, None
+        of_inputs, of_weight, of_bias = torch.ops.aten.convolution_backward(
+            gradient, inputs, weight, weight.shape[:1], ctx.stride, (0, 0),
+            (1, 1), False, (0, 0), 1, (wants_inputs, True, True),
+        )  # fmt: skip
+        return of_inputs, of_weight.contiguous(), of_bias, None
 
 
 class _Product(torch.autograd.Function):
@@ -82,9 +87,6 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         multiply: Any = torch.mm if torch.is_grad_enabled() else products.multiply
-        of_inputs, count = None, len(gradient)
-        if ctx.needs_input_grad[0] and count % TILE_COLUMNS == 0 and count <= _SMALL_BATCH:
-            of_inputs = multiply(weight.T, gradient.T).T.contiguous()  # reads the weights in place
-        elif ctx.needs_input_grad[0]:
-            of_inputs = gradient @ weight
-        return of_inputs, multiply(inputs.T, gradient).T, gradient.sum(0)
+        of_inputs = multiply(gradient, weight) if ctx.needs_input_grad[0] else None
+        # Read in place, the gradient's columns would push each other out of the cache.
+        return of_inputs, multiply(gradient.T.contiguous(), inputs), gradient.sum(0)

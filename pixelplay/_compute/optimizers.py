@@ -60,7 +60,8 @@ class Optimizer:
             self._has_warned = True
             warn(f"the loss never reaches weights of these shapes, which do not learn: {unused}.")
         found = (
-            torch.zeros_like(w) if g is None else g for w, g in zip(trained, gradients, strict=True)
+            torch.zeros_like(w) if g is None else update_rules.laid_out_as(w, g)
+            for w, g in zip(trained, gradients, strict=True)
         )
         return [next(found) if weights.requires_grad else None for weights in parameters]
 

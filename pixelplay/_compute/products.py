@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pixelplay._compute import kernels
 
-TILE_COLUMNS = 16  # a product's columns must be a multiple of this
+TILE_COLUMNS = 16  # a product writes so many columns at once, which must be adjacent
 _LEAST_SHARED_WORK = 500_000  # multiplications; fewer are done before a second thread wakes
 _LEAST_OWN_WORK = 1_000_000  # multiplications; fewer cost less than the call from Python
 
@@ -48,15 +48,21 @@ def _matrix(tensor: Tensor) -> _Offsets:
     return _offsets(((rows, down),), ((columns, across),))
 
 
-def _patches(images: Tensor, weight: Tensor, stride: Pair) -> tuple[_Offsets, Pair]:
-    """The matrix [B * H * W, height * width * C] of images [B, C, ., .], and (B, H, W)."""
+def _patches(
+    images: Tensor, weight: Tensor, stride: Pair, channels_last: bool
+) -> tuple[_Offsets, Pair]:
+    """The matrix [B * H * W, C * height * width] of images [B, C, ., .], and (B, H, W).
+
+    With `channels_last` its columns are in the order [height * width * C].
+    """
     (batch, channels, height, width), (image, plane, down, across) = images.shape, images.stride()
     tall, wide = weight.shape[2:]
     rows, columns = (height - tall) // stride[0] + 1, (width - wide) // stride[1] + 1
     if min(rows, columns) < 1:
         raise ValueError(f"a {tall}x{wide} kernel does not fit a {height}x{width} image")
     places = (batch, image), (rows, down * stride[0]), (columns, across * stride[1])
-    within = (tall, down), (wide, across), (channels, plane)
+    pixels, planes = ((tall, down), (wide, across)), ((channels, plane),)
+    within = pixels + planes if channels_last else planes + pixels
     return _offsets(places, within), (batch, rows, columns)
 
 
@@ -69,14 +75,14 @@ def _product(
     start: Tensor | None,
     group: int = 1,
 ) -> None:
-    library, b = kernels.library(), b.contiguous()
+    library, b = kernels.library(), b if 1 in b.stride() else b.contiguous()
     sizes = len(in_a.rows), *b.shape
     assert library is not None
     assert (len(in_out.rows), len(in_a.columns), len(in_out.columns)) == sizes
     threads = torch.get_num_threads() if math.prod(sizes) >= _LEAST_SHARED_WORK else 1
     library.product(
-        *sizes, a.data_ptr(), *in_a.addresses, b.data_ptr(), out.data_ptr(), *in_out.addresses,
-        None if start is None else start.data_ptr(), group, threads,
+        *sizes, a.data_ptr(), *in_a.addresses, b.data_ptr(), *b.stride(), out.data_ptr(),
+        *in_out.addresses, None if start is None else start.data_ptr(), group, threads,
     )  # fmt: skip
 
 
@@ -101,18 +107,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         and kernels.library() is not None
         and kernels.serve_dense_layers()
     ):
-        # The kernel reads its first matrix in place, and copies a second that is not contiguous.
-        if not b.is_contiguous() and len(a) < b.shape[1] and len(a) % TILE_COLUMNS == 0:
-            return multiply(b.T, a.T).T
-        if b.shape[1] % TILE_COLUMNS == 0:
-            return multiply(a, b)
+        return multiply(a, b)
     return torch.mm(a, b, out=a.new_empty(len(a), b.shape[1]))  # `out` keeps autocast off it
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: Pair) -> Tensor:
     """torch.conv2d without padding. The result is channels-last."""
-    patches, shape = _patches(inputs, weight, stride)
-    matrix = weight.permute(2, 3, 1, 0).flatten(0, 2)
+    patches, shape = _patches(inputs, weight, stride, channels_last=False)
+    matrix = weight.flatten(1).T
     outputs = matrix.shape[1]
     size = shape[0], outputs, *shape[1:]
     out = torch.empty(size, dtype=torch.float32, memory_format=torch.channels_last)
@@ -127,14 +129,14 @@ def convolve_backward(
     """The gradients of the inputs, if wanted, of the weight and of the bias."""
     outputs, channels, tall, wide = weight.shape
     gradient = gradient.permute(0, 2, 3, 1).reshape(-1, outputs)
-    patches, _ = _patches(inputs, weight, stride)
+    patches, _ = _patches(inputs, weight, stride, channels_last=True)
     of_weight = multiply(inputs, gradient, in_a=patches.transposed)
-    of_weight = of_weight.view(tall, wide, channels, outputs).permute(3, 2, 0, 1)
+    of_weight = of_weight.view(tall, wide, channels, outputs).permute(3, 2, 0, 1).contiguous()
     of_inputs = None
     if wants_inputs:
         # Each patch's gradient is added where the patch lies.
         of_inputs = torch.zeros_like(inputs, memory_format=torch.channels_last)
-        patches, (_, rows, columns) = _patches(of_inputs, weight, stride)
+        patches, (_, rows, columns) = _patches(of_inputs, weight, stride, channels_last=True)
         matrix = weight.permute(0, 2, 3, 1).reshape(outputs, -1)
         _product(gradient, _matrix(gradient), matrix, of_inputs, patches, None, rows * columns)
     return of_inputs, of_weight, gradient.sum(0)

@@ -66,7 +66,7 @@ def step(
 def _elementwise_step(
     parameters: list[Any], statistics: list[Statistics], settings: OptimizerSettings, lr: Any
 ) -> None:
-    # The network may have been accelerated, which lays it out anew, since the statistics were made.
+    # A script may have laid its weights out anew since the statistics were made.
     for weights, entry in zip(parameters, statistics, strict=True):
         entry |= {name: laid_out_as(weights, t) for name, t in entry.items() if t.ndim > 1}
 
