@@ -26,7 +26,9 @@ from helpers import (
     tiny,
     weights,
 )
+from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils import prune, vector_to_parameters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pixelplay import GameSpec, Inputs, Optimizer, Run
@@ -94,6 +96,27 @@ def test_a_function_that_cannot_be_captured_falls_back_with_a_notice(fault, reas
         captured(float(amount))
     assert total == 36  # each call took effect once
     assert [reason in notice for notice in notices] == [True]
+
+
+@pytest.mark.parametrize(
+    ("change", "moves"),
+    [
+        (lambda layer: nn.init.orthogonal_(layer.weight), False),
+        (lambda layer: vector_to_parameters(torch.ones(6), layer.parameters()), True),
+        (lambda layer: prune.l1_unstructured(layer, "weight", 2), True),
+        (lambda layer: setattr(layer, "bias", nn.Parameter(torch.ones(2))), True),
+    ],
+    ids=["in-place", "vector", "prune", "replaced"],
+)
+def test_a_graph_is_dropped_once_its_weights_have_moved(change, moves, recordings):
+    layer, inputs, notices = nn.Linear(2, 2), torch.ones(1, 2), []
+    captured = graphs.Captured(torch.no_grad()(lambda x: layer(x)), CPU, list, notices.append)
+    for call_number in range(9):
+        if call_number == 6:
+            change(layer)
+        assert torch.equal(captured(inputs), layer(inputs))
+    assert len(recordings) == 1
+    assert ["replaced" in notice for notice in notices] == [True] * moves
 
 
 def test_nothing_is_collected_during_a_capture(monkeypatch):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from pixelplay._tensors import upload
@@ -68,9 +68,13 @@ class Captured:
         self._calls: Counter[Any] = Counter()
         self._inputs: dict[Any, tuple[Any, ...]] = {}
         self._replays: dict[Any, Replay] = {}
+        self._layers: dict[int, nn.Module] = {}  # that the graphs run, by id
+        self._addresses: list[int] = []  # of their tensors
         self._given_up = False
 
     def __call__(self, *arguments: Any) -> Any:
+        if self._replays and _addresses(self._layers) != self._addresses:
+            self._give_up("a layer's weights were replaced rather than changed in place")
         if self._given_up:
             return self._function(*arguments)
         inputs = _map(self._as_tensor, arguments)
@@ -88,10 +92,16 @@ class Captured:
                 outputs = self._function(*inputs)
             return _map(_copy, outputs)
         except _MismatchError as problem:
-            self._given_up = True
-            self._replays.clear()
-            self._warn(f"not using a CUDA graph, because {problem}. The run is only slower.")
+            self._give_up(str(problem))
             return self._function(*arguments)
+
+    def _give_up(self, reason: str) -> None:
+        self._given_up = True
+        self._replays.clear()
+        self._warn(f"not using a CUDA graph, because {reason}. The run is only slower.")
+
+    def _note_layer(self, layer: nn.Module, _: Any) -> None:
+        self._layers[id(layer)] = layer
 
     def _as_tensor(self, value: Any) -> Tensor:
         if isinstance(value, Tensor):
@@ -135,7 +145,8 @@ class Captured:
             # AdaGrad counts its steps on the host, and never uses the count.
             return [*_leaves(outputs), *(c for c in changes if c.device.type == self._device.type)]
 
-        expected = effects(_map(_copy, self._function(*inputs)))
+        with nn.modules.module.register_module_forward_pre_hook(self._note_layer):
+            expected = effects(_map(_copy, self._function(*inputs)))
         try:
             self._replays[shapes] = record(self._function, self._inputs[shapes])
             restore()
@@ -146,11 +157,22 @@ class Captured:
         if not all(map(_close, effects(outputs), expected)):
             restore()
             raise _MismatchError("its result differs from the eager one")
+        self._addresses = _addresses(self._layers)
         return outputs
 
 
 class _MismatchError(Exception):
     pass
+
+
+def _addresses(layers: dict[int, nn.Module]) -> list[int]:
+    """`vector_to_parameters` and pruning change them, and a graph would go on with the old ones."""
+    return [
+        tensor.data_ptr()
+        for layer in layers.values()
+        for tensor in (*layer._parameters.values(), *layer._buffers.values())
+        if tensor is not None
+    ]
 
 
 def _close(found: Tensor, expected: Tensor) -> bool:
