@@ -27,6 +27,7 @@ from pixelplay import (
     has_room,
     released_names,
     require_memory,
+    upload,
     warn,
 )
 
@@ -133,7 +134,7 @@ class ReplayBuffer:
         self._next[self._heads % self.ring_size] = slots % self.ring_size
         self._heads = slots
         if ended := [episode.env for episode in step.episodes]:
-            where = torch.tensor(ended).to(self._device, non_blocking=True)
+            where = upload(torch.tensor(ended), self._device)
             self._heads[where.to(self._home)] = self._append(step.inputs.take(where))
         self.transitions_added += len(actions)
         self._move_window()

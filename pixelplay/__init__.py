@@ -29,7 +29,7 @@ from pixelplay._system.console import warn
 from pixelplay._system.devices import has_room
 from pixelplay._system.machine import require_memory
 from pixelplay._system.user_code import user_function
-from pixelplay._tensors import ILLEGAL, Choice, Inputs, TensorGames, TensorStep
+from pixelplay._tensors import ILLEGAL, Choice, Inputs, TensorGames, TensorStep, upload
 from pixelplay._types import Environment, Episode, GameInfo, GameSpec, Observation, Outcome, Step
 from pixelplay._version import __version__
 from pixelplay._workers.pool import run_workers
@@ -79,6 +79,7 @@ __all__ = [
     "run_workers",
     "setting",
     "to_device",
+    "upload",
     "user_function",
     "warn",
 ]

@@ -13,11 +13,14 @@ from pixelplay._types import Episode, GameSpec, Observation, Step
 ILLEGAL = -1e9
 
 
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
+def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """An array or a tensor of the host's, on `device`. It may be dropped at once."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
     if device.type == "cuda":
         # From pinned memory the copy is queued, and the host need not wait for the GPU.
-        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
-    return torch.from_numpy(array).to(device)
+        return tensor.pin_memory().to(device, non_blocking=True)
+    # Nothing keeps the source alive for a queued copy to another device, such as mps.
+    return tensor.to(device)
 
 
 class Inputs(NamedTuple):
