@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixelplay import Choice, Inputs, TensorStep
+from pixelplay import Choice, Inputs, TensorStep, upload
 
 
 class Rollout:
@@ -49,7 +49,7 @@ class Rollout:
             if episode.end == "truncated"
         ]
         rows = torch.tensor([*cut, *range((total - 1) * count, total * count)])
-        return rows.to(self.inputs[0].frames.device, non_blocking=True)
+        return upload(rows, self.inputs[0].frames.device)
 
     def arrivals(self, edges: Tensor) -> Inputs:
         """[E]: where the steps that `edges` gave led."""
