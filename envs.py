@@ -331,6 +331,7 @@ class _AtariThreads:
         return (
             isinstance(game, adapters.Atari)
             and not (settings.noop_max or game.fires or getattr(settings, "learns_repeats", False))
+            and ale_py.__version__ != "0.12.0"  # which hangs when only some games are reset
             and not (settings.crop or settings.last_actions)
             and settings.game_mode is settings.difficulty is None
             and settings.resolution is not None

@@ -25,7 +25,7 @@ def test_fast_solves_cartpole(script, seed, run):
         ("train_a3c", "--workers 1 --rollout 3"),
         # With more, one that is seldom chosen keeps a stale value, in about one seed of ten.
         ("train_option_critic", "--workers 1 --rollout 3 --num-options 1"),
-        ("train_ppo", "--rollout 3 --epochs 1 --minibatches 1"),
+        ("train_ppo", "--rollout 3 --minibatches 1"),
         ("train_rainbow", f"{REPLAY} --head scalar"),
         ("train_rainbow", f"{REPLAY} --head c51 --value-min -5 --value-max 20"),
         ("train_rainbow", f"{REPLAY} --head quantile --quantiles 4"),

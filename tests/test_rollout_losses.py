@@ -1,6 +1,7 @@
 """The asynchronous scripts' whole losses and acting, on networks whose outputs are set by hand."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,7 +62,8 @@ def test_a_time_limit_inside_a_rollout_is_valued_at_its_own_last_state():
         rollout.add(
             seeing(0, 0), choice, step_of([0, 0], [False] * 2, cut, seeing(2 * t, 2 * t + 1))
         )
-    values = rollout.next_values(lambda inputs, _: -inputs.frames.argmax(1).float())
+    network = SimpleNamespace(values=lambda inputs, _: -inputs.frames.argmax(1).float())
+    values = rollout.next_acting_values(network)
     assert values.tolist() == [[10, -1], [-2, -3]]
 
 

@@ -35,7 +35,7 @@ def test_two_workers_count_every_step_and_train_one_network(
     monkeypatch.setenv("STEP_COUNTER", str(counter))
     flags = f"--workers 2 --parallel {parallel} --steps 3000 --save-every 1000 --keep-every 1000"
     succeed(script, tiny(script, "Counted"), flags, "--center-input --run-dir", run)
-    assert meta(run)["step"] == counter.stat().st_size - 1  # one step tries the game out
+    assert meta(run)["step"] == counter.stat().st_size - 2  # two steps try the game out
     assert 3000 <= meta(run)["step"] < 3000 + 2 * 4 * config(run)["rollout"]
     assert len(rows(run, "episodes")) == meta(run)["episodes"]
     assert column(run, "progress", "staleness")
