@@ -37,8 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "columns game, step and score")  # fmt: skip
     add("--metric", **several, metavar="COLUMN", help="also draw and tabulate this logged column")
     add("--rename", **several, metavar="OLD=NEW", help="another name for a group or a baseline")
-    add("--ignore-edits", action="store_true", help="pool runs whose script or --network file "
-        "differs, if you know that the edits did not change learning")  # fmt: skip
+    add("--ignore-edits", action="store_true", help="pool runs whose code differs, "
+        "if you know that the edits did not change learning")  # fmt: skip
     add("--title", default="pixelplay report", metavar="TEXT", help="the page's heading")
     add("--resamples", type=whole_number(at_least=100), default=2000, metavar="N",
         help="of the bootstrap (default: 2000)")  # fmt: skip

@@ -1,7 +1,8 @@
 """Rainbow's `fast` on the 26 Atari games with sticky actions, a core for each run.
 
 It is a sweep, so the same command carries on after an interruption. It ends with a report, and with
-the human-normalised interquartile mean of all games and of those that the recipe was not tuned on.
+the human-normalised interquartile mean of all games and of those that the recipe was not tuned on:
+of the last evaluations, and of the training means that can be set beside Dopamine's.
 """
 
 import argparse
@@ -13,22 +14,24 @@ import numpy as np
 from measuring import command, machine, save
 
 from pixelplay._report import records
+from pixelplay._report.comparisons import Comparison
 from pixelplay._report.groups import Study, normalised
+from pixelplay._report.measures import DOPAMINES, EVALUATIONS, Measure
 from pixelplay._report.statistics import interquartile_mean
 
 _RECIPE = "--preset fast --protocol sticky --device cpu --eval-every 1M --eval-episodes 32"
 _TUNED_ON = ("BattleZone", "Boxing", "Breakout", "MsPacman", "Pong", "Qbert")
 
 
-def _normalised_scores(report: Path, ignore_edits: bool) -> dict[str, np.ndarray]:
+def _normalised_scores(report: Path, ignore_edits: bool, measure: Measure) -> dict[str, np.ndarray]:
     """Each game's, over its seeds."""
     study = Study(records.read(report / records.FILE), [], {}, [], ignore_edits)
-    lengths = {run.step for run in study.runs}
-    whole = all(run.finished and run.scored_by == records.EVALUATION for run in study.runs)
+    comparison, lengths = Comparison(study, measure), {run.step for run in study.runs}
+    whole = all(run.finished and measure.score(run) is not None for run in study.runs)
     if len(study.groups) > 1 or len(lengths) > 1 or not whole:
         sys.exit(f"These are not finished runs of one recipe and one length. See {report}.")
     (label,) = study.groups
-    scores = {game: normalised(game, study.scores(label, game)) for game in study.games}
+    scores = {game: normalised(game, comparison.scores(label, game)) for game in study.games}
     return {game: seeds for game, seeds in scores.items() if seeds is not None}
 
 
@@ -55,13 +58,16 @@ def main() -> int:
         if status := subprocess.run(words).returncode:
             return status
 
-    scores = _normalised_scores(report, arguments.ignore_edits)
-    untuned = {game: seeds for game, seeds in scores.items() if game not in _TUNED_ON}
-    for name, games in {"all": scores, "untuned": untuned}.items():
-        if games:
-            results[name] = float(interquartile_mean(list(games.values())))
-            print(f"{name:9}{len(games):3} games, interquartile mean {results[name]:.2f}")
-    save(results | {game: seeds.tolist() for game, seeds in scores.items()}, arguments.json)
+    for measure in (EVALUATIONS, DOPAMINES):
+        scores = _normalised_scores(report, arguments.ignore_edits, measure)
+        untuned = {game: seeds for game, seeds in scores.items() if game not in _TUNED_ON}
+        found: dict[str, object] = {game: seeds.tolist() for game, seeds in scores.items()}
+        for name, games in {"all": scores, "untuned": untuned}.items():
+            if games:
+                found[name] = iqm = float(interquartile_mean(list(games.values())))
+                print(f"{measure!s:26}{name:9}{len(games):3} games, interquartile mean {iqm:.2f}")
+        results |= found if measure == EVALUATIONS else {str(measure): found}
+    save(results, arguments.json)
     return 0
 
 

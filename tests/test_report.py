@@ -9,8 +9,8 @@ import subprocess
 
 import numpy as np
 import pytest
-import yaml
 from helpers import call, contents, meta, rows, succeed, tiny
+from report_helpers import summary, write_long_run, write_run
 
 from pixelplay._report import figures, page, statistics
 
@@ -18,27 +18,6 @@ from pixelplay._report import figures, page, statistics
 @pytest.fixture
 def no_figures(monkeypatch):
     monkeypatch.setattr(figures, "draw", lambda *_: [])
-
-
-def write_run(path, score, evaluated=True, finished=True, script="train_dqn", **settings):
-    """Its training scores rise to `score` - 1, and its last evaluation is `score`."""
-    path.mkdir(parents=True)
-    meta = {"format": 1, "script": script, "step": 1000, "finished": finished}
-    (path / "meta.json").write_text(json.dumps(meta))
-    defaults = {"env": "Pong", "seed": 1, "steps": 1000, "lr": 0.001, "sticky": 0.0}
-    (path / "config.yaml").write_text(yaml.safe_dump(defaults | settings))
-    episodes = [f"{10 * i},{i},0,{score - 1 - (i <= 90)},10,40,terminated\n" for i in range(1, 101)]
-    (path / "episodes.csv").write_text(
-        "step,seconds,worker,score,steps,frames,end\n" + "".join(episodes)
-    )
-    evaluations = f"500,50,10,99,0,0,0\n1000,100,10,{score},0,0,0\n" * evaluated
-    (path / "evaluations.csv").write_text("step,seconds,episodes,mean,std,min,max\n" + evaluations)
-
-
-def summary(tmp_path, *columns):
-    succeed("report", "runs --out report")
-    found = rows(tmp_path / "report", "summary")
-    return [tuple(row[name] for name in columns) for row in found]
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -268,12 +247,6 @@ def test_a_run_without_its_meta_is_named_and_the_rest_reported(tmp_path, capsys)
     assert re.findall(r"runs/(\d).*left out", capsys.readouterr().err) == ["2", "3"]
 
 
-def write_long_run(path, score, steps=500_000, **settings):
-    write_run(path, score, **settings)
-    with (path / "evaluations.csv").open("a") as file:
-        file.write(f"{steps},900,10,{score},0,0,0\n")
-
-
 @pytest.mark.usefixtures("no_figures")
 def test_a_baseline_is_read_at_the_runs_step_and_under_their_protocol(tmp_path, capsys):
     sticky = {"env": "Breakout", "sticky": 0.25, "noop_max": 0}
@@ -322,7 +295,7 @@ def test_a_baseline_as_spreadsheets_save_it(text, tmp_path):
         ("--baseline b.csv", "game,score\nPong,1", "no column step"),
         ("--baseline b.csv", "game;step;score\nPong;5;1.234", "line 2: 1.234 has two readings"),
         ("--baseline b.csv", "game,step,score\nPong,1,000,3", "more cells"),
-        ("--baseline b.csv", "game,step,score\nPong,5,n/a", "found 'n/a'"),
+        ("--baseline b.csv", "game,step,score\nPong,5,inf", "found 'inf'"),
         ("--baseline b.csv", "lr,game,step,score\n1,Pong,5,3\n2,Pong,5,4", "of another lr"),
         ("--metric frams", "", "Did you mean frames"),
         ("--rename lr=3=Slow", "", "OLD is one of 'lr=0.001', 'lr=0.01'"),
@@ -403,7 +376,9 @@ def test_a_baseline_follows_each_seeds_length(tmp_path, capsys):
     write_long_run(tmp_path / "runs/b", 9, steps=1_000_000, env="Breakout", sticky=0.25, seed=2)
     succeed("report", "runs --out report --baseline dopamine-rainbow bbf")
     means = [float(row["mean"]) for row in rows(tmp_path / "report", "summary")]
-    assert means == pytest.approx([5, (4.5 + 16.2) / 2, (368 + 426.6) / 2])
+    assert means == pytest.approx([5, (368 + 426.6) / 2])
+    means = [float(row["mean"]) for row in rows(tmp_path / "report", "summary-training-250k")]
+    assert means == pytest.approx([4, (4.5 + 16.2) / 2])
     assert "seeds of 500,000 to 1,000,000 steps" in capsys.readouterr().err
 
 

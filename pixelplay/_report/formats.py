@@ -2,6 +2,7 @@
 
 import csv
 import re
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ class Table(NamedTuple):
     caption: str
     rows: list[dict[str, Any]]  # text, numbers, estimates, or None for an empty cell
     footer: int = 0  # how many of the rows stand below a rule
+    footnote: str = ""  # says which score it is, since a file is read without the page
+    scored_by: str = ""  # the same in brief, as a column of the CSV file
 
     @property
     def columns(self) -> list[str]:
@@ -76,19 +79,27 @@ def lines_of(
     return [list(map(cell, columns)), *([cell(row[n]) for n in columns] for row in table.rows)]
 
 
+def _footnote(table: Table, width: int) -> list[str]:
+    return textwrap.wrap(shown(table.footnote), width, break_on_hyphens=False)
+
+
 def as_text(table: Table) -> str:
     lines, kinds = lines_of(table, str, "%s"), [table.is_text(name) for name in table.columns]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     forms = [f"{'<' if text else '>'}{width}" for text, width in zip(kinds, widths, strict=True)]
-    return "\n".join("  ".join(map(format, line, forms)).rstrip() for line in lines)
+    texts = ["  ".join(map(format, line, forms)).rstrip() for line in lines]
+    return "\n".join([*texts, *_footnote(table, 100)])
 
 
 def _as_markdown(table: Table) -> str:
-    # An underscore inside a word is plain text already.
-    special = r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])"
-    lines = lines_of(table, lambda text: re.sub(special, r"\\\g<0>", text), "**%s**")
+    def escape(text: str) -> str:
+        # An underscore inside a word is plain text already.
+        return re.sub(r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+    lines = lines_of(table, escape, "**%s**")
     lines.insert(1, ["---" if table.is_text(name) else "--:" for name in table.columns])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    footnote = table.footnote and f"\n{escape(shown(table.footnote))}\n"
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + footnote
 
 
 def _as_latex(table: Table) -> str:
@@ -101,6 +112,10 @@ def _as_latex(table: Table) -> str:
         body.insert(-table.footer, r"\hline")
     alignment = "".join("l" if table.is_text(name) else "r" for name in table.columns)
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", head, r"\hline", *body, r"\hline"]
+    lines += [
+        rf"\multicolumn{{{len(alignment)}}}{{l}}{{\footnotesize {escape(line)}}} \\"
+        for line in _footnote(table, 70)
+    ]
     return "\n".join([*lines, r"\end{tabular}", ""])
 
 
@@ -126,6 +141,8 @@ def _csv_lines(table: Table) -> list[list[Any]]:
         ]
         for row in table.rows
     ]
+    if table.scored_by:
+        heading, body = [*heading, "scored_by"], [[*line, table.scored_by] for line in body]
     return [list(map(_csv_cell, line)) for line in (heading, *body)]
 
 

@@ -1,15 +1,15 @@
-"""A report's runs in their groups, the baselines beside them, and what a reader must be told."""
+"""A report's runs in their groups, and what a reader must be told of them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from pixelplay._atari_names import anchors
-from pixelplay._errors import UsageError
-from pixelplay._report.baselines import SAME_STEP, Baseline, Curve
+from pixelplay._atari_names import anchors, find_rom
+from pixelplay._errors import UsageError, suggestion
+from pixelplay._report import edits
+from pixelplay._report.baselines import SAME_STEP, Baseline
 from pixelplay._report.labels import (
     PROTOCOL,
     differ,
@@ -21,6 +21,8 @@ from pixelplay._report.labels import (
 )
 from pixelplay._report.records import TRAINING, Record
 
+Groups = dict[str, dict[str, list[Record]]]
+_MOST_NAMED = 3  # runs, in one sentence
 _ANCHORS_CAP = "108000"  # frames in an episode, when the random and human scores were taken
 
 
@@ -30,72 +32,44 @@ def normalised(game: str, scores: np.ndarray) -> np.ndarray | None:
     return (scores - ends[0]) / (ends[1] - ends[0]) if ends else None
 
 
-def _as_if_unedited(record: Record) -> Record:
-    settings = {key: value for key, value in record.settings.items() if key != "source"}
-    return replace(record, settings=settings)
-
-
-def _sources(records: Iterable[Record]) -> list[str]:
-    return sorted({record.settings.get("source", "unrecorded") for record in records})
-
-
-def _edit_notes(records: list[Record], groups: list[str], ignore_edits: bool) -> Iterable[str]:
-    """For each set of runs that only edits keep from being one group. `groups` has each run's."""
-    if len(_sources(records)) == 1:
-        return
-    pools: dict[str, list[tuple[str, Record]]] = {}
-    unedited = groups if ignore_edits else labels_of([*map(_as_if_unedited, records)])
-    for pool, group, record in zip(unedited, groups, records, strict=True):
-        pools.setdefault(pool, []).append((group, record))
-    for members in pools.values():
-        runs = [run for _, run in members]
-        if len(sources := _sources(runs)) == 1:
-            continue
-        names = " and ".join(sorted({group for group, _ in members}, key=natural))
-        edited = (
-            f"the runs of {names} have versions of their script or --network file: "
-            f"{', '.join(sources)}."
-        )
-        # Versions that meet on a game and seed are being compared, and need no advice.
-        compared = len({(game_of(run), run.settings["seed"]) for run in runs}) < len(runs)
-        if ignore_edits:
-            yield f"{edited} They are pooled, and nothing has checked that they learn alike."
-        elif not compared:
-            yield f"{edited} They are kept apart. If they learn alike, give --ignore-edits."
-
-
-def _same_step(first: float, second: float) -> bool:
+def same_step(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=SAME_STEP)
 
 
-def _step(runs: list[Record]) -> int:
+def mean_step(runs: list[Record]) -> int:
     return sum(run.step for run in runs) // len(runs)
 
 
-def _departure(agent: str, curve: Curve, run: Record) -> str | None:
-    if (keys := curve.departures(run)) is None:
-        return f"{agent}'s protocol is not known, so it may not be that of the runs."
-    if not keys:
-        return None
-    return (
-        f"{agent} has the protocol {curve.protocol}, from which runs here differ "
-        f"({', '.join(keys)}). Their scores are not directly comparable."
-    )
+def _same_steps(first: list[Record], second: list[Record]) -> bool:
+    def marks(runs: list[Record]) -> tuple[int, int, int]:
+        return min(run.step for run in runs), mean_step(runs), max(run.step for run in runs)
+
+    return all(map(same_step, marks(first), marks(second)))
 
 
-class Published(NamedTuple):
-    """A baseline's mean score at the steps of some runs."""
+def budgets(groups: Groups) -> list[dict[str, list[Record]]]:
+    """Runs on each game, once for all the groups that agree in their steps."""
+    found: list[dict[str, list[Record]]] = []
+    for own in groups.values():
+        agreeing = (
+            budget
+            for budget in found
+            if all(_same_steps(own[game], budget[game]) for game in own if game in budget)
+        )
+        if (budget := next(agreeing, None)) is None:
+            found.append(dict(own))
+        else:
+            budget |= own | budget
+    return found
 
-    step: int
-    score: float
-    runs: int
+
+def some_of(runs: list[Record]) -> str:
+    more = f" and {len(runs) - _MOST_NAMED:,} more" if len(runs) > _MOST_NAMED else ""
+    return ", ".join(run.name for run in runs[:_MOST_NAMED]) + more
 
 
 class Study:
-    """`groups[label][game]` lists runs that differ only in their seed.
-
-    `curves[agent][game]` is a baseline's, and `published[label][game]` its score at a group's step.
-    """
+    """`groups[label][game]` lists runs that differ only in their seed."""
 
     def __init__(
         self,
@@ -105,33 +79,24 @@ class Study:
         renamings: Sequence[str],
         ignore_edits: bool = False,
     ) -> None:
-        as_recorded = records
-        if ignore_edits:
-            records = [_as_if_unedited(record) for record in records]
+        versions = edits.Edits(records)
+        records = [*map(edits.unedited, records)] if ignore_edits else versions.marked()
         labels = labels_of(records)
         for name in baselines.keys() & set(labels):
             raise UsageError(f"a baseline and a group are both called {name}. Change the file's.")
         names = new_names([*dict.fromkeys(labels), *baselines], renamings)
         groups = [names[label] for label in labels]
-        self.notes = [*notes, *_edit_notes(as_recorded, groups, ignore_edits)]
-        self.groups: dict[str, dict[str, list[Record]]] = {}
+        self.notes = [*notes, *versions.notes(groups, ignore_edits)]
+        self.groups: Groups = {}
         for label, record in sorted(zip(labels, records, strict=True), key=_order):
             self._add(names[label], record)
         self.runs = [
             run for games in self.groups.values() for runs in games.values() for run in runs
         ]
         self.games = sorted({game for games in self.groups.values() for game in games})
-        self.notes += [*self._protocol_notes(), *self._group_notes()]
-        self.notes += [*self._seed_notes(), *self._scoring_notes()]
-
-        self.credits = {names[agent]: baseline.credit for agent, baseline in baselines.items()}
-        self.curves: dict[str, dict[str, Curve]] = {}
-        self.published: dict[str, dict[str, Published]] = {}
-        for agent, baseline in baselines.items():
-            self._add_baseline(names[agent], baseline)
-
-    def scores(self, label: str, game: str) -> np.ndarray:
-        return np.array([run.score for run in self.groups[label][game]])
+        self.baselines = {names[agent]: baseline for agent, baseline in baselines.items()}
+        self.notes += [*self._warnings(), *self._protocol_notes(), *self._group_notes()]
+        self.notes += [*self._seed_notes(), *self._scoring_notes(), *self._baseline_notes()]
 
     def on(self, game: str) -> dict[str, list[Record]]:
         return {label: games[game] for label, games in self.groups.items() if game in games}
@@ -145,51 +110,26 @@ class Study:
         else:
             runs.append(record)
 
-    def budgets(self) -> list[dict[str, list[Record]]]:
-        """Runs on each game, once for all the groups that agree in their steps."""
-        budgets: list[dict[str, list[Record]]] = []
-        for own in self.groups.values():
-            agreeing = (
-                budget
-                for budget in budgets
-                if all(_same_step(_step(own[g]), _step(budget[g])) for g in own if g in budget)
-            )
-            if (budget := next(agreeing, None)) is None:
-                budgets.append(dict(own))
-            else:
-                budget |= own | budget
-        return budgets
+    def _warnings(self) -> Iterable[str]:
+        warned = defaultdict(list)
+        for run in self.runs:
+            for sentence in dict.fromkeys(run.warnings):
+                warned[sentence].append(run)
+        return (f"{some_of(runs)} warned: {sentence}" for sentence, runs in warned.items())
 
-    def _add_baseline(self, agent: str, baseline: Baseline) -> None:
-        games = [game for game in self.games if game in baseline.games]
-        if lacking := [game for game in self.games if game not in games]:
-            self.notes.append(f"{agent} has no score on {', '.join(lacking)}.")
-        self.curves[agent], notes = {}, []
-        for game in games:
-            firsts = [runs[0] for runs in self.on(game).values()]
-            self.curves[agent][game] = baseline.beside(game, max(firsts, key=lambda run: run.step))
-            notes += [_departure(agent, baseline.beside(game, run), run) for run in firsts]
-        self.notes += filter(None, dict.fromkeys(notes))
-
-        budgets = self.budgets()
-        for budget in budgets:
-            label = (
-                agent if len(budgets) == 1 else f"{agent} at {max(map(_step, budget.values())):,}"
-            )
-            while label in self.published:
-                label += "'"
-            beyond = []
-            for game, runs in (item for item in budget.items() if item[0] in games):
-                scores = [baseline.beside(game, runs[0]).at(run.step) for run in runs]
-                if None in scores:
-                    beyond.append(f"{game} at step {runs[scores.index(None)].step:,}")
-                else:
-                    mean = float(np.array(scores, float).mean())
-                    self.published.setdefault(label, {})[game] = Published(
-                        _step(runs), mean, len(runs)
-                    )
-            if beyond:
-                self.notes.append(f"{agent}'s curve does not cover {', '.join(beyond)}.")
+    def _baseline_notes(self) -> Iterable[str]:
+        for agent, baseline in self.baselines.items():
+            if lacking := [game for game in self.games if not baseline.on(game)]:
+                yield f"{agent} has no score on {', '.join(lacking)}."
+            played = [game.lower() for game in self.games]
+            for game in dict.fromkeys(game for game, _ in baseline.curves):
+                if game not in played and not find_rom(game) and (hint := suggestion(game, played)):
+                    yield f"{agent} has rows for {game}, which no run played.{hint}"
+            if baseline.is_assumed:
+                yield (
+                    f"{agent}'s scores are taken to be evaluations. If they are training scores, "
+                    "say so in a column `scored_by`."
+                )
 
     def _protocol_notes(self) -> Iterable[str]:
         for game in self.games:
@@ -211,14 +151,18 @@ class Study:
     def _group_notes(self) -> Iterable[str]:
         if keys := unnamed_differences(self.runs):
             yield f"the groups also differ in {', '.join(keys)}, which their names do not show."
-        if len(self.budgets()) > 1:
+        if len(budgets(self.groups)) > 1:
             yield "the groups were scored at different steps."
         for label, games in self.groups.items():
-            commits = {run.commit[:8] for runs in games.values() for run in runs if run.commit}
-            if len(commits) > 1:
+            ends = sorted(map(mean_step, games.values()))
+            if all(map(anchors, games)) and not same_step(ends[0], ends[-1]):
+                yield f"{label} has games of {ends[0]:,} to {ends[-1]:,} steps in its aggregates."
+            runs = [run for own in games.values() for run in own]
+            commits = {run.commit[:8] for run in runs if run.commit}
+            if len(commits) > 1 and not all(map(edits.records_imports, runs)):
                 yield (
-                    f"{label} pools runs of the commits {', '.join(sorted(commits))}. What its "
-                    "script imports may not be the same in all."
+                    f"{label} pools runs of the commits {', '.join(sorted(commits))}, and some "
+                    "are too old to have recorded the files that they imported."
                 )
 
     def _seed_notes(self) -> Iterable[str]:
@@ -233,7 +177,7 @@ class Study:
                         f"missing: {', '.join(sorted(missing, key=natural))}."
                     )
                 steps = sorted(run.step for run in runs if run.finished)
-                if steps and not _same_step(steps[0], steps[-1]):
+                if steps and not same_step(steps[0], steps[-1]):
                     yield (
                         f"{label} on {game} has seeds of {steps[0]:,} to {steps[-1]:,} steps. Each "
                         "is scored at its own end."
@@ -249,6 +193,8 @@ class Study:
                     f"{run.name} has no evaluation at its end, and is scored by its last training "
                     "episodes."
                 )
+        if lacking := [run for run in self.runs if not run.curve]:
+            yield f"no training episode has finished in {some_of(lacking)}, so there is no curve."
 
 
 def _order(labelled: tuple[str, Record]) -> tuple[object, ...]:

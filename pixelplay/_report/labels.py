@@ -32,7 +32,7 @@ _IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
         or run.get("importance_exponent", "?") == run.get("importance_end")
     ),
 }
-_LENGTHS, _GAME_FILES = ("steps", "episodes"), "game_files"
+_LENGTHS, _GAME_FILES, SOURCE = ("steps", "episodes"), "game_files", "source"
 
 
 def game_of(record: Record) -> str:
@@ -94,7 +94,8 @@ def differ(records: list[Record], key: str) -> bool:
 def _telling_keys(records: list[Record]) -> list[str]:
     """Settings are compared within a game, and across Atari, whose games are aggregated.
 
-    Between other games they differ by themselves, as a Doom scenario's frame skip does.
+    Between other games they differ by themselves, as a Doom scenario's frame skip does. The code
+    and what a resume changed are no game's own, so they are compared across all.
     """
     circles = defaultdict(list)
     for record in records:
@@ -126,6 +127,11 @@ def _telling_keys(records: list[Record]) -> list[str]:
     hashed = ([run for run in part if _GAME_FILES in run.settings] for part in parts)
     if any(differ(runs, _GAME_FILES) for part in hashed for runs in _grouped(part, game_of)):
         choose(_GAME_FILES)
+    changed = (key for run in records for key, text in run.settings.items() if " to step " in text)
+    for key in dict.fromkeys([SOURCE, *changed]):
+        groups = _grouped(records, lambda run: tuple(_value(run, name) for name in chosen))
+        if any(differ(group, key) for group in groups):
+            chosen.append(key)
     return chosen
 
 

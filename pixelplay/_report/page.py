@@ -4,9 +4,9 @@ import base64
 from html import escape
 from pathlib import Path
 
-from pixelplay._report.figures import Drawing
 from pixelplay._report.formats import Table, lines_of
 from pixelplay._report.groups import Study
+from pixelplay._report.panels import Drawing
 from pixelplay._system.console import plural
 
 INDEX = "index.html"
@@ -35,17 +35,16 @@ def write(
 ) -> Path:
     counts = {"run": study.runs, "group": study.groups, "game": study.games}
     notes = "".join(f"<li>{escape(note)}</li>" for note in study.notes)
-    summary, games, *others = map(_table, tables)
+    games = [table for table in tables if table.name.startswith("games")]
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
         f"<p>{', '.join(plural(len(each), noun) for noun, each in counts.items())}.</p>",
         f"<ul>{notes}</ul>" if notes else "",
-        games,
+        *map(_table, games),
         *(_figure(drawing, out) for drawing in drawings),
-        summary,
-        *others,
+        *(_table(table) for table in tables if table not in games),
         "</html>",
     ]
     (out / INDEX).write_text("\n".join(parts), encoding="utf-8", errors="replace")
@@ -70,7 +69,7 @@ def _table(table: Table) -> str:
         f'<div class="wide"><table><thead>{rows("th", [head])}</thead>'
         f"{rows('td', body[:rule])}<tfoot>{rows('td', body[rule:])}</tfoot></table></div>"
     )
-    return _heading(table.title, table.caption) + content
+    return _heading(table.title, f"{table.footnote} {table.caption}".strip()) + content
 
 
 def _figure(drawing: Drawing, out: Path) -> str:

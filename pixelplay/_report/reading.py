@@ -3,6 +3,7 @@
 import array
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._report import records
+from pixelplay._report import measures, records
 from pixelplay._report.labels import INCIDENTAL
 from pixelplay._report.records import EVALUATION, STRETCHES, TRAINING, Record
 from pixelplay._run import folder, source
@@ -21,8 +22,13 @@ _LAST_EPISODES = 10, 100  # the last tenth of a run's, but at least and at most 
 _LOGS = ("progress", "episodes", "evaluations")  # in which a metric is looked for, in turn
 
 
-def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[str]]:
-    """The runs at or under `paths`, and a sentence for each that is left out."""
+def find(
+    paths: list[Path], metrics: Sequence[str], windows: set[int]
+) -> tuple[list[Record], list[str]]:
+    """The runs at or under `paths`, and a sentence for each that is left out.
+
+    Training episodes are averaged over each of the `windows`, which are in steps.
+    """
     notes: list[str] = []
     found, seen = [], set()
     for path in paths:
@@ -31,8 +37,13 @@ def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[
             continue
         if not path.is_dir():
             raise UsageError(f"there is no folder {path}. Check the path.")
+        told = len(notes)
         folders = list(_run_folders(path, set(), notes))
-        if not folders:
+        if _is_in_a_trial(path):
+            notes.append(
+                f"{path} is from a search's trial, which was picked or pruned by its score."
+            )
+        if not folders and len(notes) == told:
             raise UsageError(f"{path} holds no run folder, which has a {folder.META}.")
         for run in (run for run in folders if run.resolve() not in seen):
             seen.add(run.resolve())
@@ -42,7 +53,8 @@ def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[
             except UsageError as problem:
                 notes.append(f"{problem} It is left out.")
                 continue
-            if record := _read_run(run, str(run.relative_to(path.parent)), meta, settings, metrics):
+            name = str(run.relative_to(path.parent))
+            if record := _read_run(run, name, meta, settings, metrics, windows):
                 found.append(record)
             else:
                 notes.append(f"{run} has no finished episode yet, and is left out.")
@@ -55,6 +67,16 @@ def find(paths: list[Path], metrics: Sequence[str]) -> tuple[list[Record], list[
     return found, notes
 
 
+def _is_a_search(path: Path) -> bool:
+    parts = ("fresh", "logs", "trial-1")
+    return os.path.isfile(path / "trials.json") and any(os.path.isdir(path / p) for p in parts)
+
+
+def _is_in_a_trial(path: Path) -> bool:
+    above = (path.resolve(), *path.resolve().parents)
+    return any(re.fullmatch(r"trial-\d+", p.name) and _is_a_search(p.parent) for p in above)
+
+
 def _run_folders(path: Path, visited: set[Path], notes: list[str]) -> Iterator[Path]:
     # One that has lost a file is still named.
     if (
@@ -62,9 +84,15 @@ def _run_folders(path: Path, visited: set[Path], notes: list[str]) -> Iterator[P
         > 1
     ):
         yield path
-    elif os.path.isfile(path / "trials.json") and os.path.isdir(path / "fresh"):
-        notes.append(f"{path} is a search, whose winner is flattered. Only its fresh/ is read.")
-        yield from _run_folders(path / "fresh", visited, notes)
+    elif _is_a_search(path):
+        if fresh := list(_run_folders(path / "fresh", visited, notes)):
+            notes.append(f"{path} is a search, whose winner is flattered. Only its fresh/ is read.")
+        else:
+            notes.append(
+                f"{path} is a search with no fresh seeds yet, and its trials are not results. "
+                "Repeat its sweep.py command to finish it."
+            )
+        yield from fresh
     elif path.resolve() not in visited and os.access(path, os.R_OK | os.X_OK):
         visited.add(path.resolve())  # links may form a loop
         for child in sorted(child for child in path.iterdir() if child.is_dir()):
@@ -85,7 +113,7 @@ def _about(step: int) -> int:
 
 
 def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
-    """With what else makes it another experiment: its code, its parent, and changes on the way."""
+    """With what else makes it another experiment: its game, its parent, and changes on the way."""
     settings = {key: _text(value) for key, value in read_mapping(run / folder.CONFIG).items()}
     if not {"env", "seed"} <= settings.keys():
         raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
@@ -99,11 +127,8 @@ def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
             "+".join(sorted(str(digest)[:8] for digest in version.values()))
             for version in [*(change["from"] for change in earlier if change), game["files"]]
         )
-    if files := source.recorded_source(meta):
-        settings["source"] = " then ".join(
-            "+".join(entry["sha256"][:8] for entry in version.values())
-            for version in [*source.earlier_sources(meta), files]
-        )
+    if code := _code(meta):  # for a reader of runs.json; edits.py names it among the other runs
+        settings["source"] = " then ".join(files.get("script", [""])[0] for files in code)
     if isinstance(parent := meta.get("parent"), dict):
         # A sweep's runs may each start from their own game's and seed's run of an earlier sweep.
         own = {f"seed-{settings['seed']}": "SEED", settings["env"].replace(":", "-"): "GAME"}
@@ -112,6 +137,14 @@ def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
         settings["parent"] = f"{place}@{'best' if is_best else _about(parent.get('step', 0))}"
         settings["init_from"] = "null"  # which the parent says better
     return settings
+
+
+def _code(meta: dict[str, Any]) -> list[dict[str, list[str]]]:
+    latest = source.recorded_source(meta)
+    return [
+        {role: [entry["sha256"][:8], entry.get("code", "")[:8]] for role, entry in files.items()}
+        for files in ([*source.earlier_sources(meta), latest] if latest else [])
+    ]
 
 
 def _changes(meta: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], int]]:
@@ -152,7 +185,12 @@ def _timed(run: Path, log: str, *columns: str) -> np.ndarray:
 
 
 def _read_run(
-    run: Path, name: str, meta: dict[str, Any], settings: dict[str, str], metrics: Sequence[str]
+    run: Path,
+    name: str,
+    meta: dict[str, Any],
+    settings: dict[str, str],
+    metrics: Sequence[str],
+    windows: set[int],
 ) -> Record | None:
     count = int(settings["num_options"]) if settings.get("num_options", "").isdigit() else 0
     uses = [f"option_{option}_{what}" for option in range(count) for what in ("chosen", "steps")]
@@ -177,7 +215,7 @@ def _read_run(
         notes.append(f"was last evaluated at step {evaluations[-1, 0]:,.0f}, of {end[0]:,.0f}.")
     step, seconds, score = evaluations[-1] if is_evaluated else (*end, last[:, 2].mean())
     actions = _read_table(run, "actions", ["action", "repeat", "count"])
-    own_script = source.own_script(meta)
+    own_script, warnings = source.own_script(meta), meta.get("warnings")
     return Record(
         name=name,
         script=own_script.stem if own_script else meta["script"],
@@ -192,7 +230,13 @@ def _read_run(
         actions=np.nan_to_num(actions[actions[:, 0] == step, 1:]).astype(int).tolist(),
         evaluations=evaluations.tolist(),
         metrics={key: curve for key in metrics if (curve := _metric(run, key, end))},
+        means={
+            str(window): measures.trailing_means(episodes, window, end, int(step))
+            for window in sorted(windows)
+        },
+        code=_code(meta),
         commit=str(meta.get("commit") or ""),
+        warnings=list(map(str, warnings)) if isinstance(warnings, list) else [],
         notes=notes,
     )
 

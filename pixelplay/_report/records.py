@@ -11,6 +11,7 @@ FILE = "runs.json"
 STRETCHES = 25  # a curve's points: training episodes averaged over equal stretches of steps
 EVALUATION, TRAINING = "evaluation", "training"
 STEP, SECONDS, SCORE, TERMINATION = range(4)  # the columns of a curve
+_ROLES = "script", "network"
 
 
 @dataclass(kw_only=True)
@@ -28,7 +29,12 @@ class Record:
     actions: list[list[int]]  # of the last evaluation: action, repeat, count
     evaluations: list[list[float]] = field(default_factory=list)  # step, seconds, score
     metrics: dict[str, list[list[float]]] = field(default_factory=dict)  # step, seconds, value
+    # By a number of steps: step, seconds, and the training episodes' mean over so many before it.
+    means: dict[str, list[list[float]]] = field(default_factory=dict)
+    # For each version that trained it, by role: the hashes of a file and of its syntax tree.
+    code: list[dict[str, list[str]]] = field(default_factory=list)
     commit: str = ""
+    warnings: list[str] = field(default_factory=list)  # that the run itself gave
     notes: list[str] = field(default_factory=list)  # what follows the run's name in a warning
 
 
@@ -50,4 +56,11 @@ def _checked(record: Record) -> Record:
     record.settings = {key: str(value) for key, value in (settings | record.settings).items()}
     record.step, record.seconds = int(record.step), float(record.seconds)
     record.score = float(record.score)
+    if record.scored_by not in (EVALUATION, TRAINING):
+        raise ValueError(record.scored_by)
+    if not record.code and "source" in record.settings:  # as docs/data has it
+        record.code = [
+            {role: [digest, ""] for role, digest in zip(_ROLES, text.split("+"), strict=False)}
+            for text in record.settings["source"].split(" then ")
+        ]
     return record

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 Scores = list[np.ndarray]
+_AT_ONCE = 200_000  # scores drawn, so that memory does not grow with resamples times runs
 
 
 class Interval(NamedTuple):
@@ -48,12 +49,28 @@ def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 
 def probability_of_improvement(first: Scores, second: Scores) -> np.ndarray:
     """That a run of `first` beats a run of `second` on a random game. A tie counts half."""
-    margins = [x[..., :, None] - y[..., None, :] for x, y in zip(first, second, strict=True)]
-    return np.mean([(np.sign(margin).mean((-2, -1)) + 1) / 2 for margin in margins], axis=0)
+    return np.mean([_chance_to_beat(x, y) for x, y in zip(first, second, strict=True)], axis=0)
+
+
+def _chance_to_beat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """By Mann and Whitney's ranks, since a table of all pairs grows with the seeds' square."""
+
+    def wins(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        order = np.concatenate([first, second], -1).argsort(-1, kind="stable")
+        is_second = order >= first.shape[-1]
+        return (is_second.cumsum(-1) * ~is_second).sum(-1)
+
+    return 0.5 + (wins(x, y) - wins(y, x)) / (2 * x.shape[-1] * y.shape[-1])
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores, resamples: int) -> Interval:
     """Seeds are drawn again within each game. The draws are fixed, so a report repeats."""
     rng = np.random.default_rng(0)
-    drawn = [[rng.choice(game, (resamples, len(game))) for game in scores] for scores in samples]
-    return Interval(statistic(*samples), *np.percentile(statistic(*drawn), [2.5, 97.5], axis=0))
+    batch = max(1, _AT_ONCE // sum(len(game) for scores in samples for game in scores))
+    values = []
+    for done in range(0, resamples, batch):
+        count = min(batch, resamples - done)
+        drawn = [[rng.choice(game, (count, len(game))) for game in scores] for scores in samples]
+        values.append(statistic(*drawn))
+    ends = np.percentile(np.concatenate(values), [2.5, 97.5], axis=0)
+    return Interval(statistic(*samples), *ends)

@@ -7,8 +7,10 @@ import numpy as np
 
 from pixelplay._atari_names import anchors
 from pixelplay._report.aggregates import Aggregates
+from pixelplay._report.comparisons import Comparison, Published
 from pixelplay._report.formats import Estimate, Table
-from pixelplay._report.groups import Published, Study, normalised
+from pixelplay._report.groups import Study, normalised, same_step
+from pixelplay._report.measures import EVALUATIONS
 from pixelplay._report.records import SCORE, Record
 from pixelplay._report.statistics import Interval
 
@@ -17,40 +19,11 @@ _BOOTSTRAP = (
 )
 
 
-def build(study: Study, aggregates: Aggregates, metrics: Sequence[str]) -> list[Table]:
+def build(study: Study, results: list[Aggregates], metrics: Sequence[str]) -> list[Table]:
     cells = [(label, game, runs) for game in study.games for label, runs in study.on(game).items()]
+    comparisons = [aggregates.of for aggregates in results]
     tables = [
-        Table(
-            "summary",
-            "Scores",
-            "A run's score is its last evaluation's mean or, where `scored_by` says training, the "
-            "mean of its last training episodes. The mean, standard deviation and range are over "
-            "seeds. Normalised, random play is 0 and human play is 1, by the scores that "
-            f"DeepMind's dqn_zoo tabulates.{_credits(study)}",
-            [row for game in study.games for row in _summaries(study, game)],
-        ),
-        _games(study, aggregates),
-        Table(
-            "aggregates",
-            "Human-normalised aggregates",
-            f"Over {', '.join(aggregates.games)}. IQM is the interquartile mean. {_BOOTSTRAP}",
-            [
-                {"group": label, "statistic": name} | _numbers(interval._asdict())
-                for label, intervals in aggregates.summaries.items()
-                for name, interval in intervals.items()
-            ],
-        ),
-        Table(
-            "improvement",
-            "Probability of improvement",
-            "The chance that a run of the group beats a run of the baseline, on one of the games "
-            f"that both have played. {_BOOTSTRAP}",
-            [
-                {"group": label, "baseline": baseline, "games": games}
-                | _numbers(interval._asdict())
-                for (label, baseline), (games, interval) in aggregates.improvements.items()
-            ],
-        ),
+        *(table for aggregates in results for table in _of_one_score(aggregates)),
         Table(
             "options",
             "Options",
@@ -66,69 +39,126 @@ def build(study: Study, aggregates: Aggregates, metrics: Sequence[str]) -> list[
             [row for name in metrics for cell in cells if (row := _metric(name, *cell))],
         ),
         Table(
-            "seeds", "Every run", "", [_run(*cell[:2], run) for cell in cells for run in cell[2]]
+            "seeds",
+            "Every run",
+            "`score` is a run's last evaluation or, where `scored_by` says training, the mean of "
+            "its last training episodes.",
+            [_run(*cell[:2], run, comparisons) for cell in cells for run in cell[2]],
         ),
     ]
     return [table for table in tables if table.rows]
+
+
+def _of_one_score(aggregates: Aggregates) -> list[Table]:
+    comparison = aggregates.of
+    method = " A baseline is read at each run's step, on the straight line between its points."
+    summary = Table(
+        "summary",
+        "Scores",
+        "The mean, standard deviation and range are over seeds. Normalised, random play is 0 and "
+        "human play is 1, by the scores that DeepMind's dqn_zoo tabulates."
+        + method
+        * bool(comparison.published),
+        _with_longest([row for game in comparison.games for row in _summaries(comparison, game)]),
+    )
+    normalised_aggregates = Table(
+        "aggregates",
+        "Human-normalised aggregates",
+        f"Over {', '.join(aggregates.games)}. IQM is the interquartile mean. {_BOOTSTRAP}",
+        [
+            {"group": comparison.heading(label), "statistic": name} | _numbers(interval._asdict())
+            for label, intervals in aggregates.summaries.items()
+            for name, interval in intervals.items()
+        ],
+    )
+    improvement = Table(
+        "improvement",
+        "Probability of improvement",
+        "The chance that a run of the group beats a run of the baseline, on one of the games "
+        f"that both have played. {_BOOTSTRAP}",
+        [
+            {"group": comparison.heading(label), "baseline": comparison.heading(baseline)}
+            | {"games": games}
+            | _numbers(interval._asdict())
+            for (label, baseline), (games, interval) in aggregates.improvements.items()
+        ],
+    )
+    return [
+        table._replace(
+            name=table.name + comparison.suffix,
+            title=f"{table.title}: {comparison.scored_by}",
+            footnote=comparison.footnote + table.footnote,
+            scored_by="" if table is summary else comparison.scored_by,
+        )
+        for table in (summary, _games(aggregates), normalised_aggregates, improvement)
+    ]
 
 
 def _numbers(values: dict[str, Any]) -> dict[str, float | None]:
     return {name: None if value is None else float(value) for name, value in values.items()}
 
 
-def _credits(study: Study) -> str:
-    credits = "".join(f" {agent} is from {credit}." for agent, credit in study.credits.items())
-    method = " A baseline is read at each run's step, on the straight line between its points."
-    return credits and method + credits
-
-
-def _games(study: Study, aggregates: Aggregates) -> Table:
-    labels = [*study.groups, *study.published]
-    names = {label: label for label in labels}
-    if len(study.budgets()) > 1:  # so that no one takes a longer run for a better method
-        for label, games in study.groups.items():
-            names[label] += f" at {max(run.step for runs in games.values() for run in runs):,}"
+def _games(aggregates: Aggregates) -> Table:
+    comparison = aggregates.of
+    labels = [*comparison.groups, *comparison.published]
+    names = {label: comparison.heading(label) for label in labels}
     heading = "game"
     while heading in labels:
         heading += " "
 
-    def row(name: str, found: dict[str, Interval]) -> dict[str, Any]:
-        best = max(float(interval.value) for interval in found.values())
+    def row(name: str, games: list[str], found: dict[str, Interval]) -> dict[str, Any]:
         cells: dict[str, Any] = {heading: name} | dict.fromkeys(names.values())
         for label, interval in found.items():
             value, low, high = map(float, interval)
-            spread, is_best = high - low > 1e-12, value == best and len(found) > 1
+            rivals = [
+                float(theirs.value)
+                for other, theirs in found.items()
+                if other != label and comparison.are_alike(label, other, games)
+            ]
+            spread, is_best = high - low > 1e-12, bool(rivals) and value >= max(rivals)
             cells[names[label]] = Estimate(
                 value, low if spread else None, high if spread else None, is_best
             )
         return cells
 
-    means, summaries = aggregates.means, aggregates.summaries
+    means, summaries, over = aggregates.means, aggregates.summaries, aggregates.games
     rows = [
-        row(game, {label: means[label, game] for label in labels if (label, game) in means})
-        for game in study.games
+        row(game, [game], {label: means[label, game] for label in labels if (label, game) in means})
+        for game in comparison.games
     ]
     below = [
-        row(f"Normalised {name}", {label: each[name] for label, each in summaries.items()})
+        row(f"Normalised {name}", over, {label: each[name] for label, each in summaries.items()})
         for name in next(iter(summaries.values()), ())
     ]
-    caption = f"The mean over seeds, with the highest in bold. {_BOOTSTRAP}"
-    if study.published:
+    caption = (
+        "The mean over seeds. Bold is the highest of those with the same kind of score at the "
+        f"same steps. {_BOOTSTRAP}"
+    )
+    if comparison.published:
         caption += " A baseline's aggregates are over its games' means, not over its runs."
-    return Table("games", "Games by methods", caption, rows + below, footer=len(below))
+    footnote = f" The aggregates are over {', '.join(over)}." if 0 < len(over) < len(rows) else ""
+    return Table("games", "Games by methods", caption, rows + below, len(below), footnote)
 
 
-def _summaries(study: Study, game: str) -> list[dict[str, Any]]:
-    rows = [_summary(label, game, runs) for label, runs in study.on(game).items()]
-    published = {label: games[game] for label, games in study.published.items() if game in games}
-    return rows + [_published(rows[0], label, point) for label, point in published.items()]
+def _summaries(comparison: Comparison, game: str) -> list[dict[str, Any]]:
+    rows = [_summary(label, game, runs) for label, runs in comparison.on(game).items()]
+    published = comparison.published.items()
+    return rows + [_published(label, game, own[game]) for label, own in published if game in own]
 
 
-def _published(ours: dict[str, Any], label: str, point: Published) -> dict[str, Any]:
-    same = {name: ours[name] for name in ("env", "random", "human")}
-    figures = {"mean": point.score, "normalised": normalised(ours["env"], np.array(point.score))}
-    own = {"group": label, "steps": point.step, "scored_by": "published"}
-    return dict.fromkeys(ours) | same | _numbers(figures) | own
+def _with_longest(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """`steps` is the shortest seed's. The longest one's is shown only if some row needs it."""
+    if all(same_step(row["steps"], row["max_steps"]) for row in rows):
+        return [{name: row[name] for name in row if name != "max_steps"} for row in rows]
+    return rows
+
+
+def _published(label: str, game: str, point: Published) -> dict[str, Any]:
+    ours = _summary(label, game, point.runs)
+    same = {name: ours[name] for name in ("group", "env", "random", "human", "steps", "max_steps")}
+    figures = {"mean": point.score, "normalised": normalised(game, np.array(point.score))}
+    scored_by = {"scored_by": f"published {ours['scored_by']}"}
+    return dict.fromkeys(ours) | same | _numbers(figures) | scored_by
 
 
 def _spread(values: np.ndarray) -> dict[str, Any]:
@@ -160,6 +190,7 @@ def _summary(label: str, game: str, runs: list[Record]) -> dict[str, Any]:
         "steps": min(run.step for run in runs),
         "scored_by": " and ".join(sorted({run.scored_by for run in runs})),
         "unfinished": sum(not run.finished for run in runs) or None,
+        "max_steps": max(run.step for run in runs),
     }
 
 
@@ -176,7 +207,8 @@ def _options(label: str, game: str, runs: list[Record]) -> dict[str, Any] | None
     return {"group": label, "env": game} | _numbers(figures)
 
 
-def _run(label: str, game: str, run: Record) -> dict[str, Any]:
+def _run(label: str, game: str, run: Record, comparisons: list[Comparison]) -> dict[str, Any]:
+    others = (c.measure for c in comparisons if c.measure and c.measure != EVALUATIONS)
     return {
         "group": label,
         "env": game,
@@ -187,4 +219,5 @@ def _run(label: str, game: str, run: Record) -> dict[str, Any]:
         "scored_by": run.scored_by,
         "finished": "yes" if run.finished else "no",
         "run": run.name,
+        **{str(measure): measure.score(run) for measure in others},
     }

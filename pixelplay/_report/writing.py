@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pixelplay._errors import RunError, UsageError
 from pixelplay._paths import nearest_existing, refuse_a_runs_own
-from pixelplay._report import aggregates, formats, groups, reading, records, tables
+from pixelplay._report import aggregates, comparisons, formats, groups, reading, records, tables
 from pixelplay._report.baselines import load as load_baselines
+from pixelplay._report.measures import DOPAMINES
 from pixelplay._run import folder
 from pixelplay._system.console import plural, say, warn
 
@@ -31,11 +32,15 @@ def write_report(
     _check_out(out)
     published = load_baselines(baselines)
     metrics = list(dict.fromkeys(name.lower() for name in metrics))  # as the logs have them
-    runs, notes = reading.find([path.expanduser() for path in paths], metrics)
+    # Dopamine's always, so that this report's runs.json can be set beside it later.
+    measures = {DOPAMINES}.union(*(baseline.measures for baseline in published.values()))
+    windows = {measure.window for measure in measures if measure.window}
+    runs, notes = reading.find([path.expanduser() for path in paths], metrics, windows)
     study = groups.Study(runs, notes, published, renamings, ignore_edits)
-    intervals = aggregates.aggregate(study, resamples)
-    all_tables = tables.build(study, intervals, metrics)
-    all_figures = figures.draw(study, intervals, metrics)
+    results = [aggregates.aggregate(each, resamples) for each in comparisons.compare(study)]
+    study.notes += dict.fromkeys(note for each in results for note in each.notes)
+    all_tables = tables.build(study, results, metrics)
+    all_figures = figures.draw(study, results, metrics, resamples)
     names = [page.INDEX, records.FILE]
     names += [name for table in all_tables for name in table.files]
     names += [name for figure in all_figures for name in figure.files]
@@ -50,8 +55,9 @@ def write_report(
     except OSError as error:
         raise RunError(f"cannot write the report to {out}: {error.strerror}.") from None
     for note in study.notes:
-        warn(note)
-    say(formats.as_text(all_tables[0]))
+        warn(formats.shown(note))
+    summaries = (table for table in all_tables if table.name.startswith("summary"))
+    say("\n\n".join(map(formats.as_text, summaries)))
     say(f"{plural(len(study.runs), 'run')} in {plural(len(study.groups), 'group')}: {index}")
 
 
