@@ -205,4 +205,6 @@ def test_an_edit_of_an_imported_module_between_a_sweeps_seeds(tmp_path, capsys):
     succeed("sweep", "train_dqn --out runs/edited --seeds 3 --", flags)
     capsys.readouterr()
     assert sorted(summary(tmp_path, "seeds")) == [("1",), ("2",)]
-    assert "have versions of widths" in capsys.readouterr().err
+    warnings = capsys.readouterr().err
+    assert "have versions of widths" in warnings
+    assert "warned: --hidden-size does nothing" in warnings  # as each run did, in its log
