@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import call, rows, succeed, tiny
+from helpers import ROOT, call, rows, succeed, tiny, train
 from report_helpers import add_to_meta, keep_figures, summary, write_long_run, write_run
 
 from pixelplay._report import figures, statistics
@@ -141,6 +141,16 @@ def test_edits_of_imported_files_split_groups_and_comments_do_not(sources, group
     assert [row["group"] for row in rows(tmp_path / "again", "summary")] == groups
     succeed("report", "runs --ignore-edits --out pooled")
     assert len(rows(tmp_path / "pooled", "summary")) == 1
+
+
+def test_a_comment_in_a_games_file_is_no_edit(tmp_path):
+    game = (ROOT / "tests/toy_games.py").read_text()
+    for seed, more in enumerate(["", "# a note\n", "EDITED = True\n"]):
+        (tmp_path / "game.py").write_text(game + more)
+        train(
+            "train_dqn", tmp_path / f"runs/{seed}", f"--env game.py:Noise --steps 60 --seed {seed}"
+        )
+    assert sorted(summary(tmp_path, "seeds")) == [("1",), ("2",)]
 
 
 def test_a_runs_warnings_are_repeated(tmp_path, capsys):

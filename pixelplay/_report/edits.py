@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pixelplay._report.labels import SOURCE, game_of, labels_of, natural
+from pixelplay._report.labels import GAME_FILES, SOURCE, game_of, labels_of, natural
 from pixelplay._report.records import Record
 
 _Version = dict[str, str]  # by role, a hash that stands for all files with the same code
@@ -16,6 +16,21 @@ _MOST_NAMED = 2  # imported files, in a group's name
 def unedited(record: Record) -> Record:
     settings = {key: value for key, value in record.settings.items() if key != SOURCE}
     return replace(record, settings=settings)
+
+
+def without_comments(records: list[Record]) -> list[Record]:
+    """A game's own file is hashed whole, but its code is known, as an imported file's."""
+    names = {whole: name for (_, whole), name in _names_of_hashes(records).items()}
+
+    def renamed(record: Record) -> Record:
+        versions = (
+            "+".join(sorted(names.get(digest, digest) for digest in version.split("+")))
+            for version in record.settings[GAME_FILES].split(" then ")
+        )
+        files = " then ".join(version for version, _ in itertools.groupby(versions))
+        return replace(record, settings=record.settings | {GAME_FILES: files})
+
+    return [renamed(record) if GAME_FILES in record.settings else record for record in records]
 
 
 def records_imports(record: Record) -> bool:

@@ -79,6 +79,7 @@ class Study:
         renamings: Sequence[str],
         ignore_edits: bool = False,
     ) -> None:
+        records = edits.without_comments(records)
         versions = edits.Edits(records)
         records = [*map(edits.unedited, records)] if ignore_edits else versions.marked()
         labels = labels_of(records)

@@ -32,7 +32,7 @@ _IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
         or run.get("importance_exponent", "?") == run.get("importance_end")
     ),
 }
-_LENGTHS, _GAME_FILES, SOURCE = ("steps", "episodes"), "game_files", "source"
+_LENGTHS, GAME_FILES, SOURCE = ("steps", "episodes"), "game_files", "source"
 
 
 def game_of(record: Record) -> str:
@@ -115,7 +115,7 @@ def _telling_keys(records: list[Record]) -> list[str]:
     idle = {key for key, is_idle in _IDLE.items() if any(is_idle(run.settings) for run in records)}
     in_order = sorted(names, key=lambda name: name in idle)
     for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *in_order]):
-        if key not in (*INCIDENTAL, *_LENGTHS, _GAME_FILES) and any(
+        if key not in (*INCIDENTAL, *_LENGTHS, GAME_FILES) and any(
             differ(part, key) for part in parts
         ):
             spans = all(_value(run, key) == _value(run, "steps") for run in records)
@@ -124,9 +124,9 @@ def _telling_keys(records: list[Record]) -> list[str]:
     for key in _LENGTHS:
         if any(differ(twins, key) for part in parts for twins in _grouped(part, _game_and_seed)):
             choose(key)
-    hashed = ([run for run in part if _GAME_FILES in run.settings] for part in parts)
-    if any(differ(runs, _GAME_FILES) for part in hashed for runs in _grouped(part, game_of)):
-        choose(_GAME_FILES)
+    hashed = ([run for run in part if GAME_FILES in run.settings] for part in parts)
+    if any(differ(runs, GAME_FILES) for part in hashed for runs in _grouped(part, game_of)):
+        choose(GAME_FILES)
     changed = (key for run in records for key, text in run.settings.items() if " to step " in text)
     for key in dict.fromkeys([SOURCE, *changed]):
         groups = _grouped(records, lambda run: tuple(_value(run, name) for name in chosen))
@@ -139,7 +139,7 @@ def unnamed_differences(records: list[Record]) -> list[str]:
     """Settings that change along with those in the labels. A preset is known to change many."""
     found: dict[str, None] = {}
     for runs in _grouped(records, lambda run: run.script):
-        named = {*_telling_keys(runs), *INCIDENTAL, *_LENGTHS, *_IDLE, _GAME_FILES}
+        named = {*_telling_keys(runs), *INCIDENTAL, *_LENGTHS, *_IDLE, GAME_FILES}
         for alike in _grouped(runs, lambda run: (game_of(run), run.settings.get("preset"))):
             shared = (key for key in alike[0].settings if all(key in r.settings for r in alike))
             found |= dict.fromkeys(key for key in shared if key not in named and differ(alike, key))
