@@ -11,7 +11,7 @@ from pixelplay._settings.flags import PlainParser
 from pixelplay._settings.presets import canonical_preset
 from pixelplay._settings.training_flags import given_flags
 
-PAGES = [ROOT / "README.md", ROOT / "NOTICE.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 _COMMAND = (
     r"(?:python|pixelplay|torchrun[^\n]*?) (train_\w+|test_agent|sweep|report)(?:\.py)? ([^`\n]*)"
 )

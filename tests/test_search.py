@@ -147,3 +147,15 @@ def test_a_search_beats_a_poor_start_on_fresh_seeds(tmp_path):
         rows(tmp_path / "report", "summary"), key=lambda row: "=0.5" not in row["group"]
     )
     assert float(best["min"]) > 2 * float(start["max"])
+
+
+@pytest.mark.usefixtures("pretended")
+def test_a_trial_that_ran_to_its_end_is_not_left_as_pruned(tmp_path):
+    command = START, "--search lr=1e-4,1e-3", SHARED
+    succeed("sweep", *command)
+    record = json.loads((tmp_path / "out/trials.json").read_text())
+    best = max(record["trials"], key=lambda trial: trial["score"])
+    best |= {"state": "pruned", "score": None}  # as if it had finished while being told to stop
+    (tmp_path / "out/trials.json").write_text(json.dumps(record))
+    succeed("sweep", *command)
+    assert yaml.safe_load((tmp_path / "out/best.yaml").read_text())["lr"] == best["values"]["lr"]

@@ -13,7 +13,7 @@ import numpy as np
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._report import measures, records
 from pixelplay._report.labels import INCIDENTAL
-from pixelplay._report.records import EVALUATION, STRETCHES, TRAINING, Record
+from pixelplay._report.records import EVALUATION, STRETCHES, TRAINING, Record, text_of
 from pixelplay._run import folder, source
 from pixelplay._run.tables import each_row
 from pixelplay._settings.files import read_mapping
@@ -99,14 +99,6 @@ def _run_folders(path: Path, visited: set[Path], notes: list[str]) -> Iterator[P
             yield from _run_folders(child, visited, notes)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return ",".join(map(str, value))
-    return (
-        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
-
-
 def _about(step: int) -> int:
     """To two digits, since seeds do not stop at exactly one step."""
     return round(float(f"{step:.2g}"))
@@ -114,11 +106,11 @@ def _about(step: int) -> int:
 
 def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
     """With what else makes it another experiment: its game, its parent, and changes on the way."""
-    settings = {key: _text(value) for key, value in read_mapping(run / folder.CONFIG).items()}
+    settings = records.as_text(read_mapping(run / folder.CONFIG))
     if not {"env", "seed"} <= settings.keys():
         raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
     for name, change, step in reversed(list(_changes(meta))):
-        before = f"{_text(change['from'])} to step {_about(step)}"
+        before = f"{text_of(change['from'])} to step {_about(step)}"
         settings[name] = f"{before} then {settings.get(name, 'unrecorded')}"
     game = meta.get("game", {})
     if isinstance(game, dict) and game.get("files"):
@@ -202,7 +194,7 @@ def _read_run(
     end = np.concatenate(stamps).max(0)
 
     notes = [
-        f"had its {key} changed from {_text(change['from'])} to {_text(change['to'])} at step "
+        f"had its {key} changed from {text_of(change['from'])} to {text_of(change['to'])} at step "
         f"{step:,}, and is kept apart from the runs that did not."
         for key, change, step in _changes(meta)
     ]

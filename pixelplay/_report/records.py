@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pixelplay._errors import UsageError
+from pixelplay._settings.migration import migrated
 
 FILE = "runs.json"
 STRETCHES = 25  # a curve's points: training episodes averaged over equal stretches of steps
@@ -38,6 +39,19 @@ class Record:
     notes: list[str] = field(default_factory=list)  # what follows the run's name in a warning
 
 
+def as_text(settings: dict[str, Any]) -> dict[str, str]:
+    """With the kernels of a run from before they were widened, which is another network."""
+    return {key: text_of(value) for key, value in migrated(settings, ["widen_kernels"]).items()}
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return (
+        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
 def write(records: list[Record], out: Path) -> None:
     """A line for each run, which `report.py` reads in place of the folders."""
     lines = [json.dumps(asdict(record), separators=(",", ":")) for record in records]
@@ -53,7 +67,7 @@ def read(path: Path) -> list[Record]:
 
 def _checked(record: Record) -> Record:
     settings: dict[str, Any] = {"env": record.settings["env"], "seed": record.settings["seed"]}
-    record.settings = {key: str(value) for key, value in (settings | record.settings).items()}
+    record.settings = as_text(settings | record.settings)
     record.step, record.seconds = int(record.step), float(record.seconds)
     record.score = float(record.score)
     if record.scored_by not in (EVALUATION, TRAINING):

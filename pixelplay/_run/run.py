@@ -38,6 +38,7 @@ from pixelplay._types import Episode, GameInfo
 
 _FIRST_STREAMS = ("games", "agent", "evaluation")  # numbered, so that a seed keeps its games
 _DRY_RUN_STEPS = 200
+_STEPS_BETWEEN_BROADCASTS = 1000
 _Network = TypeVar("_Network", bound=nn.Module)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -288,6 +289,9 @@ class Run:
         self._confer()
         settings, (before, episodes_before, _) = self.settings, self._checked
         self._checked = self._counts
+        if self.ranks > 1 and crossed(before, self.step, _STEPS_BETWEEN_BROADCASTS):
+            # Unlike processors round differently, and SOAP's rotations magnify that.
+            ranks.copy_from_first(self._learner.network.parameters())
         self.log_if_due()
         if crossed(before, self.step, settings.eval_every):
             self._evaluate()

@@ -1,5 +1,6 @@
 """Settings that an earlier release saved, in today's terms."""
 
+from collections.abc import Container
 from typing import Any
 
 # For each setting that shapes the network, what runs had before it existed.
@@ -10,6 +11,6 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
 }
 
 
-def migrated(saved: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+def migrated(saved: dict[str, Any], known: Container[str]) -> dict[str, Any]:
     """A run's saved values, with those of the `known` settings that its release lacked."""
     return {name: value for name, value in _BEFORE_IT_EXISTED.items() if name in known} | saved

@@ -143,8 +143,10 @@ class Search:
                 continue
             plan.check(self.script, trial.jobs, here=False)
             self._report(trial)
-            if state == PRUNED or all(job.is_finished() for job in trial.jobs):
-                self._close(trial, PRUNED if state == PRUNED else FINISHED)
+            if all(job.is_finished() for job in trial.jobs):  # even if it was told to stop
+                self._close(trial, FINISHED)
+            elif state == PRUNED:
+                self._close(trial, PRUNED)
         if begun := [job for job in self._jobs_of_trials if folder.holds_run(job.run_dir)]:
             plan.check(self.script, begun[:1], here=False, code=True)
 
@@ -282,9 +284,11 @@ def _check_quietly(script: ModuleType, trial: _Trial) -> bool:
 
 
 def _is_at_its_end(trial: _Trial) -> bool:
-    rows = (read_rows(job.run_dir / "evaluations.csv") for job in trial.jobs)
-    pairs = zip(trial.jobs, rows, strict=True)
-    return all(each and int(each[-1]["step"]) >= job.steps for job, each in pairs)
+    """Only its last evaluation is left, so pruning it would save nothing."""
+    return all(
+        folder.holds_run(job.run_dir) and folder.read_meta(job.run_dir)["step"] >= job.steps
+        for job in trial.jobs
+    )
 
 
 def _evaluations(job: Job) -> list[float]:
