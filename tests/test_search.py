@@ -158,4 +158,5 @@ def test_a_trial_that_ran_to_its_end_is_not_left_as_pruned(tmp_path):
     best |= {"state": "pruned", "score": None}  # as if it had finished while being told to stop
     (tmp_path / "out/trials.json").write_text(json.dumps(record))
     succeed("sweep", *command)
-    assert yaml.safe_load((tmp_path / "out/best.yaml").read_text())["lr"] == best["values"]["lr"]
+    chosen = yaml.safe_load((tmp_path / "out/best.yaml").read_text())
+    assert chosen["lr"] == float(best["values"]["lr"])
