@@ -90,15 +90,17 @@ class RainbowNetwork(models.BaseNetwork):
     def _mean(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(2) @ self.support if self._head == "c51" else outputs.mean(2)
 
-    def mask(self, q: Tensor, legal: Tensor) -> Tensor:
-        return losses.masked(q, legal)
+    def mask(self, outputs: Any, legal: Tensor) -> Any:
+        q, *others = models.as_tuple(outputs)
+        return (losses.masked(q, legal), *others) if others else losses.masked(q, legal)
 
-    def values_from(self, q: Tensor) -> Tensor:
-        return q
+    def values_from(self, outputs: Any) -> Tensor:
+        return models.as_tuple(outputs)[0]
 
     def choose_from(
-        self, q: Tensor, state: Any, epsilon: exploration.Epsilon, greedy: bool
+        self, outputs: Any, state: Any, epsilon: exploration.Epsilon, greedy: bool
     ) -> Choice:
+        q = models.as_tuple(outputs)[0]
         values, best = q.max(1)
         actions = exploration.epsilon_greedy(best, q.shape[1], epsilon, self._legal_in(q))
         return Choice(actions, values)

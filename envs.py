@@ -84,7 +84,9 @@ def make_for_training(
 ) -> "Batch | _AtariThreads | engines.SplitBatch":
     """What `make` gives for --num-envs. With --game-processes, other cores play the same steps."""
     seeds = _seeds(seed, settings.num_envs)
-    start = functools.partial(_start, settings, rows={each: i for i, each in enumerate(seeds)})
+    statistics = settings.running_statistics
+    rows = dict(zip(seeds, statistics.claim_rows(len(seeds)), strict=True)) if statistics else None
+    start = functools.partial(_start, settings, rows=rows)
     if not (helpers := settings.game_processes):
         return start(seeds)
     with make(settings, 1, seed=0) as sample:
@@ -118,7 +120,7 @@ def _start(
     viewer: _Viewer | None = None,
     rows: dict[int, int] | None = None,
 ) -> "Batch":
-    """`rows` numbers the environments that train, by their seeds."""
+    """By their seeds, environments that train have `rows` in the running statistics."""
     name = settings.env
     if engines.is_doom(name):
         scenario = engines.load_doom_scenario(engines.canonical_doom_name(name))

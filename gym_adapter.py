@@ -179,7 +179,10 @@ class Gymnasium(Environment):
         self.num_actions = self._actions.count
         rates = ((env.metadata or {}).get(key) for key in ("render_fps", "video.frames_per_second"))
         self.frames_per_second = next(filter(None, rates), 30)
-        self._mask_method = gym_spaces.mask_method(env)
+        self._mask_method, self._render_streams = (
+            gym_spaces.mask_method(env),
+            engines.GlobalStreams(0),
+        )
         self._own_score = None
         if wrapper := engines.score_wrapper(env):
             self._own_score = wrapper.env = engines.OwnScore(wrapper.env)
@@ -313,7 +316,8 @@ class Gymnasium(Environment):
 
     def picture(self) -> np.ndarray:
         if self._env.render_mode == "rgb_array":
-            picture = np.asarray(self._env.render())
+            with self._render_streams:  # so that recording an episode does not change it
+                picture = np.asarray(self._env.render())
             if picture.ndim not in (2, 3):
                 raise UsageError(
                     "the game's render() gives no picture for render_mode='rgb_array'."

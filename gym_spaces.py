@@ -1,5 +1,6 @@
 """How a Gymnasium game's observations and actions are read. docs/games.md has the rules."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from pixelplay import UsageError, engines
+from pixelplay import UsageError, engines, warn
 
 _LARGEST_GRID = 32  # on either side
 _LARGEST_CODE = 31  # a byte above this is a brightness, not a symbol
@@ -19,6 +20,7 @@ _LEAST_SIDE = 8  # of an array that looks like an image, and not like a table or
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 READINGS = ("picture", "planes", "planes-first", "planes-last", "vector")
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_warn_once = functools.cache(warn)
 
 
 class BadValueError(Exception):
@@ -293,5 +295,24 @@ def mask_in(observation: Any, info: Any) -> Any:
 
 def mask_method(env: gymnasium.Env) -> Callable[[], Any]:
     """sb3-contrib's games give it by `action_masks()`, under any wrappers. Others give None."""
-    methods = (getattr(layer, "action_masks", None) for layer in engines.layers(env))
-    return next(filter(callable, methods), lambda: None)
+    above = []
+    for layer in engines.layers(env):
+        if getattr(type(layer), "action_masks", None) or hasattr(layer, "action_masks"):
+            break
+        above.append(layer)
+    else:
+        return lambda: None
+    if layer.action_space != env.action_space or any(
+        isinstance(each, gymnasium.ActionWrapper) for each in above
+    ):
+        _warn_once(
+            "the game's action_masks() is not obeyed, because a wrapper above it changes the "
+            "actions. Give that wrapper an action_masks() of its own."
+        )
+        return lambda: None
+
+    def read() -> Any:
+        found = layer.action_masks  # type: ignore[attr-defined]
+        return found() if callable(found) else found
+
+    return read

@@ -67,7 +67,7 @@ class BaseNetwork(nn.Module):
         outputs = self.outputs(features, extras)
         if memory is None:
             return outputs
-        return *(outputs if isinstance(outputs, tuple) else [outputs]), memory
+        return *as_tuple(outputs), memory
 
     def choose(
         self, inputs: Inputs, state: Any, epsilon: exploration.Epsilon = 0.0, greedy: bool = False
@@ -143,16 +143,19 @@ class DeepQNetwork(BaseNetwork):
             return q
         return self.value_head(features) + q - q.mean(-1, keepdim=True)
 
-    def mask(self, q: Tensor, legal: Tensor) -> Tensor:
+    def mask(self, outputs: Any, legal: Tensor) -> Any:
+        q, *others = as_tuple(outputs)
         by_action = q.unflatten(-1, (self.spec.num_actions, -1))
-        return losses.masked(by_action, legal[..., None]).flatten(-2)
+        q = losses.masked(by_action, legal[..., None]).flatten(-2)
+        return (q, *others) if others else q
 
-    def values_from(self, q: Tensor) -> Tensor:
-        return q
+    def values_from(self, outputs: Any) -> Tensor:
+        return as_tuple(outputs)[0]
 
     def choose_from(
-        self, q: Tensor, state: Any, epsilon: exploration.Epsilon, greedy: bool
+        self, outputs: Any, state: Any, epsilon: exploration.Epsilon, greedy: bool
     ) -> Choice:
+        q = as_tuple(outputs)[0]
         values, best = q.max(1)
         outputs = exploration.epsilon_greedy(best, self.num_outputs, epsilon, self._legal_in(q))
         if not (count := len(self.repeat_lengths)):
@@ -323,6 +326,11 @@ class OptionCriticNetwork(BaseNetwork):
             RunningOptions(options),
             details={"options": options, "switched": switched},
         )
+
+
+def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
+    """What `heads` gave, of which a subclass may have added to the end."""
+    return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:

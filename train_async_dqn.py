@@ -217,7 +217,8 @@ def _q_loss(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [] and what to log. A sum is over time; environments are averaged."""
     features = network.unroll(batch.inputs, batch.first_state, batch.ended)
-    q = network.outputs(features, batch.inputs.extras.unflatten(0, batch.ended.shape))
+    extras = batch.inputs.extras.unflatten(0, batch.ended.shape)
+    q = network.values_from(network.outputs(features, extras))
     loss, td_errors = losses.q_learning_loss(q, batch.actions, batch.returns, settings.loss, "mean")
     if settings.loss_reduction == "sum":
         steps = batch.actions.numel()

@@ -93,11 +93,11 @@ def td_loss(
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """The loss [], the TD errors [B] that become priorities, and more to log."""
     with torch.no_grad():
-        target_q = target_network(*batch.next_inputs)
-        selector = network(*batch.next_inputs) if settings.double else None
+        target_q = target_network.values(batch.next_inputs)
+        selector = network.values(batch.next_inputs) if settings.double else None
     targets = losses.q_learning_targets(batch.returns, batch.discounts, target_q, selector)
     network.train()  # for this pass alone, which matters to BatchNorm and Dropout
-    q = network(*batch.inputs)
+    q = network.values(batch.inputs)
     network.eval()
     loss, td_errors = losses.q_learning_loss(
         q, batch.actions, targets, settings.loss, settings.loss_reduction, batch.weights

@@ -73,7 +73,7 @@ def launch(
             (test or scripts.test_agent.test)(values)
             return
         describe = describe_game or settings_class.describe_game
-        settings, game = resolve(script, settings_class, asked, describe, files)
+        settings, game = resolve(script, settings_class, files, flags, describe)
         if print_config:
             print(as_yaml(settings), end="")
             return

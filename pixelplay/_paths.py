@@ -29,8 +29,9 @@ def _is_a_run(folder: Path) -> bool:
     return all(os.path.isfile(folder / name) for name in _MARKS)
 
 
-def inside_a_run(path: Path) -> bool:
-    return any(map(_is_a_run, {*path.absolute().parents, *path.resolve().parents}))
+def run_around(path: Path) -> Path | None:
+    """The run folder that holds it, if any."""
+    return next(filter(_is_a_run, (*path.resolve().parents, *path.absolute().parents)), None)
 
 
 def refuse_a_runs_own(path: Path, run_dir: str | None = None) -> None:

@@ -26,12 +26,18 @@ def moments_of(wrapper: gymnasium.Env) -> Any:
 class RunningStatistics:
     def __init__(self, shapes: dict[str, Sequence[int]], copies: int) -> None:
         """`shapes` are of each wrapper's mean, by a name for the wrapper."""
-        self.shapes = shapes
+        self.shapes, self._copies = shapes, copies
+        self._rows_claimed = torch.zeros((), dtype=torch.int64)
         # [copies, 3, ...]: the count, the mean and the variance.
         self._tables = {
             name: torch.zeros(copies, 3, *shape, dtype=torch.float64)
             for name, shape in shapes.items()
         }
+
+    def claim_rows(self, count: int) -> list[int]:
+        """For a worker's copies of the game."""
+        end = int(self._rows_claimed.add_(count))
+        return [row % self._copies for row in range(end - count, end)]
 
     def pooled(self) -> dict[str, Tensor]:
         """[3, ...] over all copies, for each wrapper that has seen anything."""
@@ -46,6 +52,7 @@ class RunningStatistics:
 
     def restore(self, pooled: dict[str, Tensor]) -> list[str]:
         """Share out what `pooled` gave. Returns the wrappers that it lacks, which start afresh."""
+        self._rows_claimed.zero_()
         lacking = []
         for name, table in self._tables.items():
             if name in pooled and pooled[name].shape == table.shape[1:]:

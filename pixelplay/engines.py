@@ -3,7 +3,6 @@
 from pixelplay._atari_names import atari_games, find_rom
 from pixelplay._games import doom_config, doom_engine
 from pixelplay._games.doom_actions import action_set
-from pixelplay._games.global_streams import GlobalStreams
 from pixelplay._games.gym_loading import load_gym_env, own_time_limit, shows_images
 from pixelplay._games.gym_wrappers import OwnScore, is_vizdoom, layers, normalizers, score_wrapper
 from pixelplay._games.isolation import start_apart_if_needed
@@ -11,6 +10,7 @@ from pixelplay._games.split_batch import SplitBatch
 from pixelplay._games.stepping import Stepper
 from pixelplay._paths import hashes
 from pixelplay._running_statistics import moments_of
+from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.machine import own_cores
 from pixelplay._system.user_code import split_reference
 

@@ -11,6 +11,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
+_DRAWN_AT_IMPORT = np.random.rand()
+
 
 class Sides(gymnasium.Env):
     """The plain game."""
@@ -260,7 +262,13 @@ class GlobalRandom(Vector):
         return super().reset()
 
     def pay(self, action):
-        return random.random() + np.random.rand() + self.action_space.sample() + super().pay(action)
+        return (
+            _DRAWN_AT_IMPORT
+            + random.random()
+            + np.random.rand()
+            + self.action_space.sample()
+            + super().pay(action)
+        )
 
 
 class MaskMethod(Vector):
@@ -278,6 +286,27 @@ class MaskMethod(Vector):
 
 def wrapped_mask_method():
     return wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(MaskMethod()), 15)
+
+
+def fewer_actions():
+    return wrappers.TransformAction(MaskMethod(), lambda action: 1 - action, spaces.Discrete(2))
+
+
+class MaskProperty(Masked):
+    def info(self):
+        return {}
+
+    @property
+    def action_masks(self):
+        return np.array([True, True, False])
+
+
+class Sparkling(FloatRender):
+    def pay(self, action):
+        return random.random()
+
+    def render(self):
+        return super().render() * random.random()
 
 
 class MaskAfterReset(Masked):
@@ -370,7 +399,7 @@ class Treadmill(Vector):
 
 
 class LongWalk(Treadmill):
-    length = 2500
+    length = 5500
 
     def observe(self):
         return np.array([self.time / self.length, 0], "f")
@@ -381,7 +410,7 @@ class Drift(LongWalk):
 
 
 class RarePay(Treadmill):
-    length = 5000
+    length = 11_000
 
     def pay(self, action):
-        return float(self.time % 2400 == 0)
+        return float(self.time % 5400 == 0)

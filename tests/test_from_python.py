@@ -61,6 +61,13 @@ def test_settings_take_the_numbers_and_paths_that_programs_have(tmp_path):
     assert (type(settings.steps), settings.resolution.width) == (int, 40)
 
 
+def test_a_value_that_was_assigned_is_checked_when_the_run_is_made():
+    settings = train_dqn.Settings()
+    settings.gamma = 7
+    with pytest.raises(UsageError, match="gamma must be at most 1"):
+        Run("train_dqn", settings)
+
+
 def test_load_and_its_agent_have_them_too():
     with pytest.raises(UsageError, match="sticky must be at most 1, not 25"):
         pixelplay.load(FIXTURES / "rainbow-soap", sticky=25)
@@ -97,6 +104,9 @@ def test_next_values_are_those_of_the_function_given():
     [
         ("train_ppo", "ActorCriticNetwork", "--lstm --lstm-size 8"),
         ("train_ppo", "ActorCriticNetwork", f"--env {ROOT}/tests/awkward_games.py:Masked"),
+        ("train_dqn", "DeepQNetwork", f"--double --env {ROOT}/tests/awkward_games.py:Masked"),
+        ("train_async_dqn", "DeepQNetwork", "--lstm --lstm-size 8"),
+        ("train_rainbow", "RainbowNetwork", f"--env {ROOT}/tests/awkward_games.py:Masked"),
         ("train_a3c", "ActorCriticNetwork", "--repeats 3"),
         ("train_a3c", "ActorCriticNetwork", "--binomial-repeats"),
         (
@@ -108,13 +118,15 @@ def test_next_values_are_those_of_the_function_given():
     ("script", "base", "flags"),
 )
 def test_a_further_output_of_the_heads_is_carried_along(script, base, flags, run, tmp_path):
+    base = f"{'distributional' if 'Rainbow' in base else 'models'}.{base}"
     subclass = (
-        f"class Mine(models.{base}):\n"
+        f"class Mine({base}):\n"
         "    def heads(self, features):\n"
-        "        return *super().heads(features), features[..., :5]\n\n\n"
+        "        usual = super().heads(features)\n"
+        "        return *(usual if type(usual) is tuple else [usual]), features[..., :5]\n\n\n"
     )
-    text = (ROOT / f"{script}.py").read_text().replace(f"models.{base}(", "Mine(")
-    text = text.replace(f"(models.{base})", "(Mine)").replace("# fmt: on\n", subclass)
+    text = (ROOT / f"{script}.py").read_text().replace(f"{base}(", "Mine(")
+    text = text.replace(f"({base})", "(Mine)").replace("# fmt: on\n", subclass)
     (tmp_path / "mine.py").write_text(text)
     words = f"{tiny(script)} {flags} --steps 40 --run-dir {run}".split()
     assert import_file(tmp_path / "mine.py").main(words) == 0
@@ -162,8 +174,10 @@ def test_a_presets_rate_goes_with_its_optimiser(script, flags, lr, capsys):
 
 def test_it_does_from_python_and_on_resume_too(capsys):
     assert train_rainbow.Settings(env="Pong", preset="fast", optimizer="adam").lr == 5e-4
-    succeed("train_rainbow", "--optimizer adam --print-config --resume", FIXTURES / "rainbow-soap")
-    assert "\nlr: 0.0005\n" in capsys.readouterr().out
+    run = FIXTURES / "rainbow-soap"
+    for flag, path in (("--resume", run), ("--config", run / "config.yaml")):
+        succeed("train_rainbow", "--optimizer adam --print-config", flag, path)
+        assert "\nlr: 0.0005\n" in capsys.readouterr().out
 
 
 def test_a_saved_config_gains_nothing_from_its_preset(tmp_path, capsys):
@@ -171,6 +185,14 @@ def test_a_saved_config_gains_nothing_from_its_preset(tmp_path, capsys):
     (tmp_path / "old.yaml").write_text(re.sub(r"shift_steps: .*\n", "", text))
     succeed("train_rainbow", "--config old.yaml --print-config")
     assert "\nshift_steps: 0\n" in capsys.readouterr().out
+
+
+def test_a_config_that_lines_were_taken_out_of_is_filled_by_its_preset(tmp_path, capsys):
+    text = (FIXTURES / "rainbow-soap/config.yaml").read_text()
+    (tmp_path / "mine.yaml").write_text(re.sub(r"(?m)^(lr|network): .*\n", "", text))
+    succeed("train_rainbow", "--config mine.yaml --print-config")
+    lines = capsys.readouterr().out.splitlines()
+    assert {"lr: 0.001", "network: lean", "widen_kernels: true"} <= set(lines)
 
 
 def test_a_warm_start_takes_the_columns_that_fit(run, tmp_path, capsys):

@@ -9,6 +9,7 @@ import yaml
 from helpers import ROOT, call, config, meta, succeed, tiny
 
 import pixelplay
+from pixelplay._system.user_code import import_file
 
 FIXTURES = ROOT / "tests/fixtures/5ab5b9a"
 
@@ -41,7 +42,7 @@ def test_a_cfg_of_ones_own_is_named_once(run, tmp_path):
     assert pixelplay.load(run).settings.env == str(tmp_path / "basic.cfg")
 
 
-@pytest.mark.parametrize("changed", ["the script", "a module beside it"])
+@pytest.mark.parametrize("changed", ["the script", "a module beside it", "a file that it reads"])
 def test_a_file_in_a_run_folder_is_trusted_by_its_content(changed, run, tmp_path):
     shutil.copytree(FIXTURES / "copied-script", run)
     script = run / meta(run)["source"]["script"]["copy"]
@@ -49,11 +50,18 @@ def test_a_file_in_a_run_folder_is_trusted_by_its_content(changed, run, tmp_path
     (run / "meta.json").write_text(text.replace(meta(run)["source"]["script"]["file"], str(script)))
     helper = script.with_name(f"helper_of_{tmp_path.name}.py")
     helper.write_text("")
-    script.write_text(f"{script.read_text()}\nimport {helper.stem}\n")
+    (commands := run / "commands.txt").write_text("")
+    added = f"import {helper.stem}\nexec(open({str(commands)!r}).read())"
+    script.write_text(f"{script.read_text()}\n{added}\n")
     pixelplay.load(run, script=script)
-    assert pixelplay.load(run).step == 120
+    assert import_file(script).main(["--resume", str(run), "--steps", "124"]) == 0
+    assert pixelplay.load(run).step == 124
 
-    with (script if changed == "the script" else helper).open("a") as file:
+    with (
+        {"the script": script, "a module beside it": helper}.get(changed, commands).open(
+            "a"
+        ) as file
+    ):
         file.write("open('ran', 'w').close()\n")
     with pytest.raises(pixelplay.UsageError, match="has changed since"):
         pixelplay.load(run)

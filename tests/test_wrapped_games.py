@@ -98,6 +98,7 @@ def test_a_normalisers_statistics_are_saved_held_still_and_resumed(script, flags
     succeed(script, short(script, "normalised_observations", 1200), flags, "--run-dir", run)
     count, mean, variance = read_weights(run, "latest", print)["statistics"]["observation"].ravel()
     assert (mean, variance**0.5) == (pytest.approx(500, abs=90), pytest.approx(200, abs=25))
+    assert count > 1000  # of every worker
     expected = [float((reading - mean) / variance**0.5) for reading in (300, 700)]
     assert readings(pixelplay.load(run)) == pytest.approx(expected, abs=1e-4)
 
@@ -121,7 +122,7 @@ def test_an_agent_on_normalised_observations_is_evaluated_as_it_trained(run, tmp
     assert found == saved[1:].tolist()
 
 
-@pytest.mark.parametrize("game", ["wrapped_mask_method", "MaskMethod", "MaskAfterReset"])
+@pytest.mark.parametrize("game", ["wrapped_mask_method", "MaskProperty", "MaskAfterReset"])
 @first_in_ci(SCRIPTS)
 def test_a_mask_is_found_wherever_games_keep_it(script, game, run, tmp_path):
     """These games raise on an illegal action."""
@@ -135,6 +136,7 @@ def test_a_mask_is_found_wherever_games_keep_it(script, game, run, tmp_path):
         *((script, "") for script in SCRIPTS),
         ("train_dqn", "--game-processes 2"),
         ("train_dqn", "--isolate-games --num-envs 2"),
+        ("train_a3c", "--parallel processes"),
     ],
     ("script", "flags"),
 )
@@ -149,6 +151,31 @@ def test_a_game_that_draws_from_global_streams_repeats(script, flags, tmp_path):
     assert same_tensors(weights(first), weights(second))
     tests = [scores(tmp_path, first, f"--episodes 2 --seed {seed}")["mean"] for seed in (1, 1, 2)]
     assert tests[0] == tests[1] != tests[2]
+
+
+def test_recording_a_game_that_draws_as_it_renders_does_not_change_it(tmp_path):
+    plain, recorded = (
+        played("Sparkling", tmp_path, f"--episodes 1 {v}") for v in ("", "--video a.gif")
+    )
+    assert plain == recorded
+
+
+def test_a_mask_of_other_actions_than_the_agents_is_not_obeyed(tmp_path, capsys):
+    assert played("fewer_actions", tmp_path)
+    assert "a wrapper above it changes the actions" in capsys.readouterr().err
+
+
+def test_a_run_that_logged_normalised_scores_says_so_and_keeps_its_best(run, capsys):
+    flags = "--eval-every 1M --eval-episodes 1 --run-dir"
+    succeed("train_dqn", short("train_dqn", "normalised_rewards", 40), flags, run)
+    facts = json.loads((run / "meta.json").read_text())
+    del facts["game"]["scored_beneath"]  # as 0.1.0 wrote it
+    (run / "meta.json").write_text(json.dumps(facts))
+    succeed("train_dqn", "--steps 48 --eval-every 0 --resume", run)
+    assert "may not compare" in capsys.readouterr().err
+    assert [path.name for path in run.glob("checkpoints/*.safetensors")] == [
+        f"kept-{40:012d}.safetensors"
+    ]
 
 
 def test_a_loaded_game_leaves_the_programs_global_streams_alone():
@@ -207,20 +234,20 @@ def test_an_observation_that_never_changes_is_warned_of(game, how, capsys):
 def test_a_stuck_agents_evaluation_is_cut_and_says_why(run, capsys):
     flags = "--env CliffWalking-v1 --eval-every 1M --eval-episodes 2 --eval-epsilon 0 --run-dir"
     succeed("train_dqn", short("train_dqn", "Sides", 20), flags, run)
-    assert sum(int(row["count"]) for row in rows(run, "actions")) < 2 * 2100
+    assert sum(int(row["count"]) for row in rows(run, "actions")) < 2 * 5100
     assert "the agent was stuck" in capsys.readouterr().err
 
 
 @first_in_ci(
     [
-        ("Treadmill", "", 2010, "truncated"),
-        ("LongWalk", "", 2500, "terminated"),
-        ("RarePay", "", 5000, "terminated"),
-        ("Treadmill", "--max-episode-frames 2500", 2500, "truncated"),
+        ("Treadmill", "", 5005, "truncated"),
+        ("LongWalk", "", 5500, "terminated"),
+        ("RarePay", "", 11_000, "terminated"),
+        ("Treadmill", "--max-episode-frames 5500", 5500, "truncated"),
         ("Drift", "", 20_000, "truncated"),
     ],
     ("game", "flags", "steps", "end"),
-    count=4,
+    count=2,
 )
 def test_only_an_agent_that_is_stuck_is_cut(game, flags, steps, end, tmp_path):
     (episode,) = played(game, tmp_path, f"--episodes 1 {flags}")

@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._games.gym_wrappers import with_doom_timeout
+from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.user_code import find_function, split_reference
 
 _PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "Vizdoom": "vizdoom.gymnasium_wrapper"}
@@ -69,7 +70,9 @@ def _refuse_old_gym_id(name: str) -> None:
 
 def _register(name: str) -> None:
     """Have an installed package register its ids, which Gymnasium no longer does by itself."""
-    game = name.rpartition(":")[2]
+    named, _, game = name.rpartition(":")
+    if named:
+        importlib.import_module(named)
     if game in gymnasium.registry:
         return
     for plugin in importlib.metadata.entry_points(group="gymnasium.envs"):
@@ -82,7 +85,8 @@ def _register(name: str) -> None:
 
 def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.Env:
     try:
-        _register(name)
+        with GlobalStreams(0):  # as a user's file is imported
+            _register(name)
         env = gymnasium.make(name, disable_env_checker=True)
         if render and "rgb_array" in (env.metadata or {}).get("render_modes", ()):
             env.close()

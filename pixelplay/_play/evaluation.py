@@ -12,7 +12,7 @@ from pixelplay._tensors import Choice, Inputs, Policy, random_actions, upload
 from pixelplay._types import Episode, Step
 
 OnStep = Callable[[Inputs, Any, Choice, Step, np.ndarray], None]
-_PATIENCE = 2000  # steps with nothing new to see, in an episode that has gained nothing
+_PATIENCE = 5000  # steps with nothing new to see, in an episode that has gained nothing
 _LONG_PATIENCE = 20_000  # steps since the last gain
 _STEPS_TO_CHANGE = 200
 
@@ -74,7 +74,7 @@ def play(
         finished += step.episodes
     if stuck:
         warn(
-            "the game has no time limit, and episodes in which the agent was stuck were truncated: "
+            "the game has no TimeLimit, and episodes in which the agent was stuck were truncated: "
             f"{_PATIENCE:,} steps with no gain and nothing new to see, or {_LONG_PATIENCE:,} with "
             "no gain. --max-episode-frames sets a limit in place of that."
         )

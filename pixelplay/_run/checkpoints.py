@@ -7,6 +7,7 @@ kept-N.safetensors     weights kept for good
 rank-N/                under torchrun, another rank's own step-N/ and replay/
 """
 
+import contextlib
 import json
 import re
 import shutil
@@ -145,6 +146,12 @@ class Checkpoints:
 
     def keep(self, weights: State) -> None:
         write_tensors(self._root / f"kept-{weights['step']:012d}.safetensors", weights)
+
+    def retire_best(self) -> None:
+        """The best weights become kept ones, since their score no longer compares."""
+        with contextlib.suppress(DamagedError):
+            self.keep(read_tensors(self._root / _BEST))
+            (self._root / _BEST).unlink()
 
     def keep_if_best(self, weights: State, score: float) -> None:
         try:

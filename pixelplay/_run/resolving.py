@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pixelplay._errors import UsageError
-from pixelplay._paths import inside_a_run
+from pixelplay._paths import run_around
 from pixelplay._run import folder
 from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
 from pixelplay._settings.files import read_mapping, read_settings
-from pixelplay._settings.layers import Values, instantiate
-from pixelplay._settings.migration import migrated
+from pixelplay._settings.layers import Values, instantiate, merge
+from pixelplay._settings.migration import is_as_saved, migrated
 from pixelplay._settings.presets import canonical_preset, preset_lr, presets_of, read_preset
 from pixelplay._system.console import warn
 from pixelplay._system.user_code import names_code, require_trusted, trust
@@ -32,10 +32,10 @@ def read_config_files(settings_class: type, paths: list[str], flags: Values) -> 
     layers = []
     for path in map(Path, paths):
         layer = read_settings(path, settings_class)
-        in_a_run = inside_a_run(path)
+        in_a_run = run_around(path)
         if in_a_run or is_complete(layer, settings_class):  # so, perhaps, someone else's
             require_named_code(layer, flags, path)
-            if is_complete(layer, settings_class):
+            if is_as_saved(layer, declared(settings_class)):
                 layer = migrated(layer, declared(settings_class))
             if flags.get("preset", layer.get("preset")) != layer.get("preset"):
                 warn(f"the settings in {path} win over those of --preset. Use plain flags.")
@@ -121,16 +121,13 @@ def _has_branched(asked: Values) -> bool:
 def resolve(
     script: str,
     settings_class: type[Training],
-    asked: Values,
+    files: Sequence[Values],
+    flags: Values,
     describe: Callable[[str], GameInfo],
-    files: Sequence[Values] = (),
 ) -> tuple[Training, GameInfo]:
-    """The full settings of a launch. `resume` is set only if there is a run to read.
-
-    `asked` holds the flags, over the layers of any --config `files`.
-    """
+    """The full settings of a launch. `resume` is set only if there is a run to read."""
     known, presets = declared(settings_class), presets_of(script, settings_class)
-    asked = dict(asked)
+    asked = merge(settings_class, [*files, flags])
     if asked.get("init_from"):
         asked["init_from"] = str(Path(asked["init_from"]).expanduser().resolve())
         if "checkpoint" in asked and not asked.get("resume"):
@@ -157,15 +154,15 @@ def resolve(
 
     preset = chosen.get("preset") and canonical_preset(presets, chosen["preset"])
     # A saved run is whole. What a preset has gained since it was made must not reach it.
-    whole = [layer for layer in files if is_complete(layer, settings_class)]
-    whole += [] if asked.get("checkpoint") else [saved]
     recipe = {}
-    if preset and all(layer.get("preset") != preset for layer in whole):
+    if preset and (source is None or asked.get("checkpoint")):
         recipe = read_preset(presets, preset, settings_class, game.family, asked.get("optimizer"))
-    if preset and "lr" in saved and "optimizer" in saved:
+    if preset:
         lr_for = functools.partial(preset_lr, presets, preset, settings_class, game.family)
-        if saved["lr"] == lr_for(saved["optimizer"]):  # so it was not the user's choice
-            saved["lr"] = lr_for(chosen["optimizer"])
+        last = next((layer for layer in (flags, *reversed(files), saved) if "lr" in layer), flags)
+        # A rate that was only written down with the rest was not the user's choice.
+        if last is not flags and "optimizer" in last and last["lr"] == lr_for(last["optimizer"]):
+            asked["lr"] = lr_for(chosen["optimizer"])
     launch = {"resume": source and str(source), "run_dir": target}
     return instantiate(settings_class, game, [recipe, saved, asked, launch]), game
 

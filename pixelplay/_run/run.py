@@ -30,6 +30,7 @@ from pixelplay._run.warm_start import freeze_encoder, warm_start
 from pixelplay._run.weights import pack_weights, restore_statistics
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.fields import recorded
+from pixelplay._settings.layers import from_python
 from pixelplay._system import ranks
 from pixelplay._system.console import say, warn, warnings_of_launch
 from pixelplay._system.devices import choose_device, own_draws, seed_draws
@@ -63,6 +64,8 @@ class Run:
         game: GameInfo | None = None,
     ) -> None:
         """`file` is the script's. It and the `game`'s facts are recorded."""
+        if game is None:  # made by a program, which may have assigned to the settings since
+            from_python(type(settings), recorded(settings))
         self.script, self.settings = script, settings
         self._origin: dict[str, Any] = {"script": script, "game": game.facts if game else {}}
         self._source = Source(file, recorded(settings), type(settings))

@@ -80,7 +80,8 @@ class Store:
             counts = self._restore(self.checkpoints, reseeded="seed" in changed)
             self._warn_of(changed)
             changed |= self._changed_files(origin["game"].get("files", {}), code)
-            self._meta["game"] = origin["game"]
+            changed |= self._changed_scoring(origin["game"])
+            self._meta["game"] = origin["game"] or self._meta.get("game", {})
             self._meta["resumes"].append({"step": counts.step, "changed": changed, **launch})
         else:
             # Again, now that no other job can be starting here.
@@ -150,6 +151,17 @@ class Store:
             warn(sentence)
             changed["source"] = {"from": before, "to": code}
         return changed
+
+    def _changed_scoring(self, game: dict[str, Any]) -> dict[str, Any]:
+        before, now = (each.get("scored_beneath") for each in (self._meta.get("game", {}), game))
+        if before == now or not game:
+            return {}
+        self.checkpoints.retire_best()
+        warn(
+            f"scores are now of the rewards {f'beneath {now}' if now else 'of the outer wrapper'}, "
+            "so those logged before may not compare, and `best` is chosen afresh."
+        )
+        return {"scored_beneath": {"from": before, "to": now}}
 
     def _warn_of(self, changed: dict[str, Any]) -> None:
         stale = sorted(changed.keys() & declared(GameSettings).keys() - {"env"})

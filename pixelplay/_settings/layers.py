@@ -93,7 +93,7 @@ def instantiate(
     settings: Any = as_given(settings_class, values | others)
     shapes = game.facts.get("normalizers")
     if shapes != getattr(settings.running_statistics, "shapes", None):
-        copies = getattr(settings, "num_envs", 1)
+        copies = getattr(settings, "num_envs", 1) * getattr(settings, "workers", 1)
         settings.running_statistics = RunningStatistics(shapes, copies) if shapes else None
     if "seed" in known and settings.seed is None:
         settings.seed = secrets.randbelow(2**31)

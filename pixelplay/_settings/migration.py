@@ -3,14 +3,47 @@
 from collections.abc import Container
 from typing import Any
 
-# For each setting that shapes the network, what runs had before it existed.
+from pixelplay._settings.fields import Declared
+
+# For each setting that a release lacked, what its runs had. Neither a new default nor a preset's
+# new value may reach them.
 _BEFORE_IT_EXISTED: dict[str, Any] = {
+    # Since 5ab5b9a
+    "widen_kernels": False,
+    # Since 13e7199
     "observation": "legacy",
     "action_mask": False,
-    "widen_kernels": False,
+    "input_scale": None,
+    "isolate_games": False,
+    "full_action_space": False,
+    "game_mode": None,
+    "difficulty": None,
+    "init": "torch",
+    "init_from": None,
+    "init_checkpoint": "latest",
+    "freeze": "none",
+    "precision": "auto",
+    "cuda_graphs": True,
+    "log_every_episodes": None,
+    "save_every_episodes": None,
+    "epsilon_steps_per_env": None,
+    "exploration_hold": 1,
+    "hold_after": 0,
+    "shift": 0,
+    "shift_starts": 0,
+    "shift_steps": 0,
+    "center_policy_gradient": False,
+    "shared_heads": False,
+    "own_head_scale": 1.0,
 }
 
 
 def migrated(saved: dict[str, Any], known: Container[str]) -> dict[str, Any]:
     """A run's saved values, with those of the `known` settings that its release lacked."""
     return {name: value for name, value in _BEFORE_IT_EXISTED.items() if name in known} | saved
+
+
+def is_as_saved(values: dict[str, Any], known: dict[str, Declared]) -> bool:
+    """Whether they lack only what a release did, and so no lines were taken out of their file."""
+    whole = migrated(values, known)
+    return all(name in whole or entry.rules.launch for name, entry in known.items())

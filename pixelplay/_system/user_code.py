@@ -8,6 +8,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -17,10 +18,16 @@ from typing import Any
 
 from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._paths import inside_a_run
+from pixelplay._paths import run_around
+from pixelplay._system.global_streams import GlobalStreams
 
 _PREFIX = "_pixelplay_user_"
-_MODULE_SUFFIXES = (".py", ".pyc", ".so")
+# What training and testing write in a run folder. No import reaches its copies, for their hyphens.
+_DATA = re.compile(
+    r"(config\.yaml|meta\.json|[^/]+\.csv)(\.partial)?|\.lock|wandb/.*|source/.*-[0-9a-f]{8}\.\w+"
+    r"|.*(\.(safetensors|partial|mp4|gif|png|npz|onnx|log)|/manifest\.json|/events\.out\.[^/]*)"
+    r"|(.*/)?__pycache__/.*"
+)
 imported: list[Path] = []  # a child process must import these before it meets their classes
 
 
@@ -52,7 +59,8 @@ def _import(path: Path, source: bytes) -> ModuleType:
     sys.path[:] = [beside, *before, *scripts.__path__]
     try:
         # Not through the loader, whose cache misses an edit within the same second.
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        with GlobalStreams(0):  # so that a maze drawn at import is the same in every process
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise UsageError(f"{path} failed to load: {type(error).__name__}: {error}") from None
     finally:
@@ -96,22 +104,18 @@ def _marker(name: str) -> Path:
 
 
 def _contents_in_a_run(name: str) -> bytes:
-    """A digest of a file inside a run folder, and of the code beside it that it could load.
+    """A digest of a file inside a run folder, and of all else there that it could load.
 
     Such a folder may be copied again from someone else, so a path there says nothing.
     """
     file = Path(name.rpartition(":")[0] if ".py:" in name else name).expanduser()
-    if not (os.path.isfile(file) and inside_a_run(file)):
+    if not (os.path.isfile(file) and (run := run_around(file))):
         return b""
-    beside = sorted(
-        path
-        for path in file.parent.rglob("*")
-        if path.suffix.lower() == ".cfg"
-        or (path.suffix in _MODULE_SUFFIXES and path.name.partition(".")[0].isidentifier())
-        if "__pycache__" not in path.parts and path.is_file()
+    others = (
+        path for path in run.rglob("*") if not _DATA.fullmatch(path.relative_to(run).as_posix())
     )
     digest = hashlib.sha256()
-    for path in (file, *beside):
+    for path in (file, *sorted(filter(Path.is_file, others))):
         digest.update(os.fsencode(path) + hashlib.sha256(path.read_bytes()).digest())
     return digest.digest()
 
