@@ -172,3 +172,43 @@ def test_a_negated_loss_in_the_checkout_ends_a_sweep(tmp_path):
     losses.write_text(losses.read_text().replace("    return ", "    return -", 1))
     refused = sweep("1 2 3")
     assert (refused.returncode, "losses.py is not the module" in refused.stderr) == (2, True)
+
+
+LOADERS = {
+    "popped": "sys.path.insert(0, LIB); from popped import GAIN; sys.path.pop(0)",
+    "by_spec": "s = util.spec_from_file_location('h', at('by_spec'))\n"
+    "s.loader.exec_module(util.module_from_spec(s))",
+    "by_loader": "s = machinery.SourceFileLoader('h', at('by_loader'))\n"
+    "s.exec_module(types.ModuleType('h'))",
+    "by_text": "exec(pathlib.Path(at('by_text')).read_text())",
+    "aliased": "sys.path.insert(0, LIB); held = imp('ali' + 'ased'); sys.path.pop(0)",
+    "located": "sys.path.insert(0, LIB); found = pydoc.locate('loc' + 'ated'); sys.path.pop(0)",
+}
+HIDING = """
+import os, pathlib, pydoc, sys, types, torch
+from importlib import import_module as imp, machinery, util
+LIB = os.path.join(os.path.dirname(__file__), "hidden")
+at = lambda name: os.path.join(LIB, name + os.extsep + "py")
+make = lambda shape: torch.nn.Flatten()
+"""
+
+
+def test_a_file_that_only_running_shows_is_recorded_in_any_process(mine, tmp_path, capsys, request):
+    (mine / "hidden").mkdir()
+    for name in LOADERS:
+        (mine / f"hidden/{name}.py").write_text("GAIN = 1")
+        request.addfinalizer(lambda name=name: sys.modules.pop(name, None))
+    for file in ("first", "second"):  # which finds the modules imported already
+        (mine / f"{file}.py").write_text(HIDING + "\n".join(LOADERS.values()))
+    (mine / "plain.py").write_text(HIDING)
+    for file in ("first", "second", "plain"):
+        flags = f"{FLAGS} --env boxes --network mine/{file}.py:make"
+        succeed("train_a3c", flags, f"--seed 1 --run-dir {file}/seed-1")
+        roles = meta(tmp_path / file / "seed-1")["source"]
+        users = {role[7:] for role in roles if ":" in role and "pixelplay" not in role}
+        assert users == (set() if file == "plain" else LOADERS.keys())
+    (mine / "hidden/by_spec.py").write_text("GAIN = -1")
+    for more in ("--seeds 2", "--vary gamma=0.5"):
+        sweep = f"train_a3c --out first {more} --dry-run -- {flags.replace('plain', 'first')}"
+        assert call("sweep", sweep) == 2
+        assert "by_spec.py is not the module" in capsys.readouterr().err

@@ -1,7 +1,7 @@
 """The files that a run's code imports, of the suite's and of the user's, but not of libraries.
 
-They are found by reading the code. `sys.modules` would not do: it holds whatever else the process
-has imported, and lacks what a function or a worker has yet to.
+They are found by reading the code, and by what those files were seen to run. `sys.modules` would
+not do: it holds whatever else the process has imported, and lacks what a function has yet to.
 """
 
 import contextlib
@@ -10,25 +10,23 @@ import os
 import pkgutil
 import re
 import sys
-import sysconfig
 from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from pixelplay import scripts
+from pixelplay._run.executed import PACKAGE, SUITE, is_library, run_by
 from pixelplay._run.syntax import read_syntax
+from pixelplay._settings.presets import TRAINING_SCRIPTS
 
-SUITE = Path(scripts.__path__[0])
-PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT_FILES = "pixelplay.scripts"
 _COMMANDS = {SUITE / f"{name}.py" for name in ("report", "sweep", "test_agent")}
+_STOCK = {SUITE / f"{name}.py" for name in TRAINING_SCRIPTS}
 # What cannot change learning, or only through settings, which config.yaml records.
 _BYSTANDERS = re.compile(
     r"(_agent|_report|_sweep|scripts)/.*|_play/(?!evaluation).*|_settings/(?!common).*"
     r"|_run/(?!(run|learner|warm_start)\.).*|_system/(?!(devices|ranks)\.).*"
     r"|(.*/)?__(init|main)__\.py|(_atari_names|_errors|_paths|_version|commands|engines)\.py"
 )
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
 @functools.cache
@@ -74,6 +72,23 @@ class Imports:
             for text in (*syntax.texts, *self._settings):
                 self._add_named(text, path.parent, package, homes)
 
+    def add_executed(self) -> None:
+        """What the user's files have run, by means that reading them does not show."""
+        asked: set[Path] = set()
+        while pending := [path for path in self.files if path not in asked]:
+            asked.update(pending)
+            for path in pending:
+                if not (self.files[path].startswith(_ROOT_FILES) or path in _STOCK):
+                    for file in run_by(path, read_syntax(self._read(path), path.suffix).imports):
+                        self._add_by_place(file)
+
+    def _add_by_place(self, path: Path) -> None:
+        """It is named after its packages, whatever name it was run under."""
+        home, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+        while os.path.isfile(home / "__init__.py") and home != home.parent:
+            home, parts = home.parent, [home.name, *parts]
+        self.add_file(path, ".".join(parts), (str(home),))
+
     def _add_named(self, text: str, beside: Path, package: str, homes: tuple[str, ...]) -> None:
         if match := re.fullmatch(r"(.+\.py)(:\w+)?", text):
             for place in (beside, Path()):
@@ -103,7 +118,7 @@ class Imports:
             done.append(part)
             places = tuple(spec.submodule_search_locations or ())
             if spec.has_location and spec.origin:
-                if not name.startswith(_ROOT_FILES) and _is_library(spec.origin):
+                if not name.startswith(_ROOT_FILES) and is_library(spec.origin):
                     return
                 self.add_file(Path(spec.origin), ".".join(done), homes)
 
@@ -131,10 +146,3 @@ def _absolute(name: str, package: str) -> str:
         return name
     parents = package.split(".") if package else []
     return ".".join([*parents[: len(parents) - level + 1], name[level:]])
-
-
-@functools.cache
-def _is_library(file: str) -> bool:
-    path = Path(file).resolve()
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return path.parent != SUITE and (installed or path.is_relative_to(_STANDARD_LIBRARY))

@@ -19,7 +19,8 @@ import gymnasium
 from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder
-from pixelplay._run.imports import PACKAGE, SUITE, Imports, package_files
+from pixelplay._run.executed import PACKAGE, SUITE
+from pixelplay._run.imports import Imports, package_files
 from pixelplay._run.syntax import read_syntax
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._system.user_code import import_file, split_reference
@@ -71,11 +72,10 @@ class Source:
         reference = split_reference(self._texts.get("network", ""), "--network")
         named = {"script": script, "network": reference[0] if reference else None}
         self._named = {role: path.resolve() for role, path in named.items() if path}
-        self._search_path = list(sys.path)
         self._files = self._find(loop=None)
 
     def look_again(self) -> None:
-        """Once the network is built, since a file that has now run may have added to `sys.path`.
+        """Once the network is built, since the user's files have now run, and may have run others.
 
         The caller's file has the training loop, and a program that makes a `Run` names none.
         """
@@ -84,8 +84,7 @@ class Source:
             frame = frame.f_back
         file = frame.f_globals.get("__file__") if frame else None
         loop = Path(file).resolve() if file else self._start
-        if loop != self._start or sys.path != self._search_path:
-            self._files = self._find(loop)
+        self._files = self._find(loop)
 
     def _read(self, path: Path) -> bytes:
         if path not in self._contents:
@@ -108,9 +107,12 @@ class Source:
                 imports.add_file(Path(os.path.expanduser(match[1])).resolve(), homes=homes)
         for module in _modules_of_game(self._texts.get("env", "")):
             imports.add_module(module, homes)
+        read = set(imports.files)  # these are named first, as a sweep that runs nothing names them
+        imports.add_executed()
         files = {role: path for role, path in self._named.items() if path in imports.files}
         modules = imports.files | package_files()
-        for path in sorted(modules.keys() - files.values(), key=lambda path: (modules[path], path)):
+        unnamed = modules.keys() - files.values()
+        for path in sorted(unnamed, key=lambda path: (modules[path], path not in read, path)):
             role = f"import:{modules[path]}"  # two folders may each have a `utils`
             roles = itertools.chain([role], (f"{role}#{n}" for n in itertools.count(2)))
             files[next(role for role in roles if role not in files)] = path

@@ -19,6 +19,7 @@ _IMPORTERS = {
     "spec_from_file_location",
     "user_function",
 }
+_MACHINERY = {"importlib", "pkgutil", "pydoc", "runpy"}  # whose functions may go by any name
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")  # as Gymnasium imports them
 _START_OF_A_NAME = re.compile(r"([\w.]*\.)(\w*(_|\{\w*\}|%s))?")
 
@@ -75,6 +76,7 @@ def _of_tree(tree: ast.Module) -> Syntax:
             elif type(node) is ast.Call and _last_name(node.func) in _IMPORTERS:
                 computes_imports = True
                 imports += _packages_in(node)
+    computes_imports |= any(name.partition(".")[0] in _MACHINERY for name in imports)
     imports += [match[1] for match in map(_ENTRY_POINT.fullmatch, texts) if match]
     digest = hashlib.sha256(" ".join(words).encode()).hexdigest()
     return Syntax(digest, tuple(sorted(set(imports))), computes_imports, tuple(sorted(set(texts))))

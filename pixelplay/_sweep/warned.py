@@ -5,7 +5,7 @@ import contextlib
 from pixelplay._errors import UsageError
 from pixelplay._run import folder
 from pixelplay._sweep.plan import Job
-from pixelplay._sweep.same_code import files_that_differ
+from pixelplay._sweep.same_code import files_that_differ, scored_differently
 from pixelplay._system.console import warn
 
 _MOST_NAMED = 3
@@ -25,6 +25,13 @@ def repeat_warnings(jobs: list[Job]) -> None:
         warn(f"{_listed(names)}: {sentence}")
     if files := files_that_differ(metas):
         warn(f"these runs were not all trained by the same code: {_listed(files)} changed.")
+    for out in dict.fromkeys(job.out for job in jobs):
+        if games := scored_differently(out):
+            warn(
+                f"the scores of {_listed(games)} in {out} are not comparable: the runs differ in "
+                "scored_beneath, so some logged a wrapper's rewards and others the game's own. "
+                "A report does not pool them."
+            )
 
 
 def _listed(names: list[str]) -> str:
