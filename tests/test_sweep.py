@@ -231,3 +231,11 @@ def test_no_more_run_at_once_than_have_room_for_their_replays(monkeypatch):
         flags = "--seeds 1 2 3 4 -- --resolution 84x84 --replay-size 150k --device cpu"
         call("sweep", "train_dqn --out out --env boxes", own, flags)
     assert started_with == [2, 3]
+
+
+@pytest.mark.parametrize("flag", ["--vary", "--trials 2 --search"])
+def test_a_decimal_comma_is_not_taken_for_two_values(flag, capsys):
+    assert (
+        call("sweep", f"train_ppo --env boxes --out out --dry-run {flag} entropy-weight=0,01") == 2
+    )
+    assert "could be one number or two; write 0.01 or 0,1" in capsys.readouterr().err

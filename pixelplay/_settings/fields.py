@@ -109,7 +109,7 @@ class Declared:
     def _parse(self, text: str | list[str]) -> Any:
         if typing.get_origin(self.kind) is tuple:
             kind = typing.get_args(self.kind)[0]
-            _refuse_decimal_commas(text, kind)
+            refuse_decimal_commas(text, kind)
             if isinstance(text, str):
                 text = [] if text.lower() in _NOTHING else text.replace(",", " ").split()
             return tuple(self._parse_one(item, kind) for item in text)
@@ -179,7 +179,7 @@ def parse_number(text: str, whole: bool) -> int | float:
     return int(number)
 
 
-def _refuse_decimal_commas(items: str | list[str], kind: type) -> None:
+def refuse_decimal_commas(items: str | list[str], kind: type) -> None:
     """Commas part a list's items, so 0,02 would be a 0 and a 2."""
     text = items if isinstance(items, str) else ",".join(items)
     fraction = r"|-?0,\d+" if kind is float and isinstance(items, str) else ""

@@ -20,9 +20,9 @@ import yaml
 from pixelplay._atari_names import games_in
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._run import folder, source
-from pixelplay._run.imports import SUITE
+from pixelplay._run.executed import SUITE
 from pixelplay._settings.common import LogSettings
-from pixelplay._settings.fields import Declared, declared, plain
+from pixelplay._settings.fields import Declared, declared, plain, refuse_decimal_commas
 from pixelplay._settings.files import read_settings
 from pixelplay._sweep.same_code import require_same_code
 from pixelplay._system import machine
@@ -149,11 +149,20 @@ def _axis(text: str, settings_class: type) -> tuple[str, list[_Choice]]:
         files = [_Choice(f"config={_folder_name(file)}", ("--config", file)) for file in texts]
         return "--config", files
     _, entry = setting_named(word, settings_class, "--vary")
-    spellings = (spelling(plain(entry.parse(text, f"--vary {entry.flag[2:]}"))) for text in texts)
     return entry.flag, [
         _Choice(f"{entry.flag[2:]}={_folder_name(each)}", (flag_for(entry, each),))
-        for each in spellings
+        for each in spellings(entry, texts, f"--vary {entry.flag[2:]}")
     ]
+
+
+def spellings(entry: Declared, texts: list[str], where: str) -> list[str]:
+    """Of the values that commas parted."""
+    if entry.kind is not str:
+        try:
+            refuse_decimal_commas(texts, int if entry.kind is int else float)
+        except ValueError as problem:
+            raise UsageError(f"{where} {problem}") from None
+    return [spelling(plain(entry.parse(text, where))) for text in texts]
 
 
 def setting_named(word: str, settings_class: type, where: str) -> tuple[str, Declared]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pixelplay._errors import UsageError
 from pixelplay._settings.common import LogSettings
-from pixelplay._settings.fields import Declared, declared, plain
+from pixelplay._settings.fields import Declared, declared
 from pixelplay._sweep import plan
 
 _DIGITS = 3  # a drawn number is rounded, so that it can be read and typed
@@ -84,8 +84,7 @@ def _dimension(entry: Declared, values: str, where: str) -> Dimension:
     texts = [value.strip() for value in values.split(",")]
     if len(texts) < 2 or not all(texts):
         raise UsageError(f"{where} takes A,B or, for a number, LOW:HIGH or LOW:HIGH:log.")
-    spellings = (plan.spelling(plain(entry.parse(text, where))) for text in texts)
-    return Dimension(entry, list(dict.fromkeys(spellings)))
+    return Dimension(entry, list(dict.fromkeys(plan.spellings(entry, texts, where))))
 
 
 def size(space: Space) -> float:
