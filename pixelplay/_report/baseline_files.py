@@ -116,6 +116,8 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
 
 def _column_names(header: list[str]) -> list[str]:
     given = [_name_and_unit(cell)[0] for cell in header]
+    # pandas reads a second `score` as `score.1`.
+    given = [stem if (stem := re.sub(r"[._]?\d+$", "", n)) in given else n for n in given]
     names = [n if _OTHER_NAMES.get(n) in given else _OTHER_NAMES.get(n, n) for n in given]
     if missing := [name for name in _NEEDED if name not in names]:
         raise ValueError(f"there is no column {', '.join(missing)}")
@@ -158,7 +160,6 @@ def _row(line: int, cells: dict[str, str], notation: Notation, default_agent: st
     if not cells["game"]:
         raise ValueError("the game is missing")
     game = _game(cells["game"])
-    is_bounded = anchors(game) and game not in _BELOW_A_THOUSAND
     if (step := notation.step(cells["step"])) < 0:
         raise ValueError(f"the step {cells['step']} is negative")
     return Row(
@@ -169,9 +170,17 @@ def _row(line: int, cells: dict[str, str], notation: Notation, default_agent: st
         measure=measures.parse(cells["scored_by"]) if cells.get("scored_by") else None,
         seed=cells.get("seed", ""),
         step=step,
-        score=notation.score(cells["score"], -999 if is_bounded else -math.inf),
+        score=notation.score(cells["score"], *_bounds(game)),
         others={name: cell for name, cell in cells.items() if name not in _KNOWN},
     )
+
+
+@functools.cache
+def _bounds(game: str) -> tuple[float, float]:
+    """Of a game's scores. Where a human has under 100 points, nobody has a thousand."""
+    if not (ends := anchors(game)):
+        return -math.inf, math.inf
+    return -math.inf if game in _BELOW_A_THOUSAND else -999, 999 if abs(ends[1]) < 100 else math.inf
 
 
 @functools.cache

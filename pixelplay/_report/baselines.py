@@ -1,10 +1,7 @@
 """Published scores, ours or from the user's own file, and what they were at a given step."""
 
 import functools
-import itertools
-import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +9,15 @@ import numpy as np
 
 from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._report import baseline_files
+from pixelplay._report import baseline_files, baseline_seeds
 from pixelplay._report.baseline_files import Row
+from pixelplay._report.baseline_seeds import SAME_STEP, by, same_steps
 from pixelplay._report.measures import DOPAMINES, EVALUATIONS, Measure
 from pixelplay._report.records import Record
 
 _SHIPPED = Path(__file__).parents[1] / "baselines.csv"
 _RULES = ("sticky", "noop_max", "fire_reset", "life_loss_terminal", "max_episode_frames")
 _USUAL = {"frame_skip": 4, "full_action_space": False, "game_mode": None, "difficulty": None}
-_REMARKS = re.compile(r"|.*(note|comment|remark|source|date|time).*")  # columns that name no agent
-SAME_STEP = 0.02  # a run passes its --steps by a little
 
 
 class _Source(NamedTuple):
@@ -63,7 +59,7 @@ class Curve(NamedTuple):
     @property
     def steps(self) -> np.ndarray:
         steps = np.unique(np.concatenate([seed[:, 0] for seed in self.seeds]))
-        return np.array([steps[same].mean() for same in _same_steps(steps)])
+        return np.array([steps[same].mean() for same in same_steps(steps)])
 
     def of_seeds(self, steps: Sequence[float] | np.ndarray) -> np.ndarray:
         """[seeds, steps], with NaN beyond a seed's ends."""
@@ -92,20 +88,6 @@ def _read_at(seed: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     is_close = miss <= SAME_STEP * np.maximum(wanted, steps[nearest])
     between = np.interp(wanted, steps, scores, left=np.nan, right=np.nan)
     return np.where(is_close & ((gap == 0) | (miss < gap / 10)), scores[nearest], between)
-
-
-def _same_steps(steps: np.ndarray) -> list[slice]:
-    """Of sorted steps, those that mean one step: seeds stop a little apart, far from the rest."""
-    cuts = [0, *np.flatnonzero(np.diff(steps) > SAME_STEP / 2 * steps[1:]) + 1, len(steps)]
-    found = []
-    for first, end in itertools.pairwise(cuts):
-        room = steps[first] - (steps[first - 1] if first else 0)
-        if steps[end - 1] - steps[first] <= min(room / 10, SAME_STEP * steps[first]):
-            found.append(slice(first, end))
-        else:  # a dense curve
-            edges = [first, *np.flatnonzero(np.diff(steps[first:end])) + first + 1, end]
-            found += itertools.starmap(slice, itertools.pairwise(edges))
-    return found
 
 
 class Baseline(NamedTuple):
@@ -138,7 +120,7 @@ def load(names: Sequence[str]) -> dict[str, Baseline]:
             more = {agent: _shipped(agent) for agent in (_SOURCES if name == "all" else [name])}
         elif path.is_file():
             source = _Source(f"from {path.name}", EVALUATIONS, {})
-            own = _by(baseline_files.read(path), lambda row: row.agent)
+            own = by(baseline_files.read(path), lambda row: row.agent)
             more = {agent: _baseline(path, rows, source) for agent, rows in own.items()}
         else:
             raise UsageError(
@@ -153,90 +135,21 @@ def load(names: Sequence[str]) -> dict[str, Baseline]:
 
 @functools.cache
 def _shipped_rows() -> dict[str, list[Row]]:
-    return _by(baseline_files.read(_SHIPPED), lambda row: row.agent)
+    return by(baseline_files.read(_SHIPPED), lambda row: row.agent)
 
 
 def _shipped(agent: str) -> Baseline:
     return _baseline(_SHIPPED, _shipped_rows()[agent], _SOURCES[agent])
 
 
-def _by(rows: list[Row], key: Callable[[Row], Hashable]) -> dict[Any, list[Row]]:
-    pieces = defaultdict(list)
-    for row in rows:
-        pieces[key(row)].append(row)
-    return pieces
-
-
 def _baseline(path: Path, rows: list[Row], source: _Source) -> Baseline:
     curves = []
-    series = _by(rows, lambda row: (row.game.lower(), row.protocol, row.measure or source.measure))
+    series = by(rows, lambda row: (row.game.lower(), row.protocol, row.measure or source.measure))
     for (game, protocol, measure), own in series.items():
         try:
-            seeds = [_points(seed) for seed in _seeds(own)]
+            seeds = baseline_seeds.curves(own)
         except ValueError as problem:
             raise UsageError(f"{path} has {problem}") from None
         curves.append((game, Curve(protocol, source.rules, measure, seeds)))
     is_assumed = path != _SHIPPED and any(row.measure is None for row in rows)
     return Baseline(source.credit, curves, is_assumed)
-
-
-def _seeds(rows: list[Row]) -> list[list[Row]]:
-    """Of one agent on one game, unless some column suggests that they are several agents'."""
-    if "run" in rows[0].others and not any(row.seed for row in rows):
-        rows = [row._replace(seed=row.others["run"]) for row in rows]
-        # Only a count tells seeds from agents: 2, run 2 or dqn/seed-2, but not C51 or lr0.1.
-        count = r"(?i)(^s?|seed|run)[\W_]*\d+$"
-        names = {re.sub(count, "", seed): seed for seed in _seeds_apart(rows)}
-        if len(names) > 1:
-            first, second, *_ = names.values()
-            raise ValueError(
-                f"{first!r} and {second!r} in its column `run`, which could be agents or seeds. "
-                "Call the column `agent`, or `seed` to average them."
-            )
-    seeds = list(_seeds_apart(rows).values())
-    for name in itertools.filterfalse(_REMARKS.fullmatch, rows[0].others):
-        _require_one_agent([row for seed in seeds for row in seed], name)
-    return seeds
-
-
-def _seeds_apart(rows: list[Row]) -> dict[str, list[Row]]:
-    """Less the rows that sum the others up."""
-    seeds = _by(rows, lambda row: row.seed)
-    sums = [seed for seed in seeds if seed.lower() == "all" or baseline_files.TOTAL.fullmatch(seed)]
-    return {seed: own for seed, own in seeds.items() if seed not in sums} or seeds
-
-
-def _require_one_agent(rows: list[Row], column: str) -> None:
-    """Words that change along a curve are remarks, but words over the same steps are rivals."""
-    worded = [row for row in rows if re.search(r"[^\W\d_]{2}", row.others[column])]
-    kinds = _by(worded, lambda row: re.sub(r"[\W\d_]", "", row.others[column].lower())).values()
-    spans = sorted((min(r.step for r in own), max(r.step for r in own), own[0]) for own in kinds)
-    for (_, end, first), (start, _, second) in itertools.pairwise(spans):
-        if start <= end * (1 + SAME_STEP / 2):
-            raise ValueError(
-                f"{first.others[column]!r} and {second.others[column]!r} in its column `{column}` "
-                f"for {first.game}, on lines {first.line} and {second.line}. If they are agents, "
-                "call the column `agent`; if they are seeds, `seed`; otherwise delete it."
-            )
-
-
-def _points(rows: list[Row]) -> np.ndarray:
-    """A seed's. In a file that names no seeds, the rows of one step are those."""
-    rows = sorted(rows, key=lambda row: row.step)
-    steps, points = np.array([row.step for row in rows]), []
-    if rows[0].seed:
-        alike = list(_by(rows, lambda row: row.step).values())
-    else:
-        alike = [rows[same] for same in _same_steps(steps)]
-    for first, *others in alike:
-        for row in others:
-            names = itertools.filterfalse(_REMARKS.fullmatch, row.others)
-            other = next((name for name in names if row.others[name] != first.others[name]), None)
-            if other or (row.seed and row.score != first.score):
-                raise ValueError(
-                    f"two scores for {row.game} at step {row.step:,}, on lines {first.line} and "
-                    f"{row.line}, {f'of another {other}' if other else 'of one seed'}. Tell them "
-                    "apart in a column `agent`, or in `seed` to average them."
-                )
-        points.append(np.mean([(row.step, row.score) for row in (first, *others)], axis=0))
-    return np.array(points)

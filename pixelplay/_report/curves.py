@@ -11,7 +11,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pixelplay._report import statistics
 from pixelplay._report.aggregates import widest_games
-from pixelplay._report.baselines import SAME_STEP, Curve
+from pixelplay._report.baseline_seeds import SAME_STEP
+from pixelplay._report.baselines import Curve
 from pixelplay._report.comparisons import RUNS_ALONE
 from pixelplay._report.groups import Study, normalised, same_step
 from pixelplay._report.measures import EVALUATIONS, TRAINING_CURVE, Measure

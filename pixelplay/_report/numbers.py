@@ -46,8 +46,8 @@ class Notation:
             raise _two_readings(cell, self._proven[doubtful[1]])
         return _number(cell, _OTHER[doubtful[1]], whole=True)
 
-    def score(self, cell: str, lowest: float) -> float:
-        """`lowest` is a bound on the game's scores."""
+    def score(self, cell: str, lowest: float, highest: float) -> float:
+        """`lowest` and `highest` are bounds on the game's scores."""
         text = _plain(cell)
         if not (doubtful := _TWO_READINGS.fullmatch(text)):
             return _number(cell, _decimal_mark(text), whole=False)
@@ -62,7 +62,9 @@ class Notation:
         decimal = decimal or _DECIMAL_MARK.get(self._separator + mark)
         if decimal is None or (decimal == mark and mark in self._in_steps):
             raise _two_readings(cell, self._in_steps.get(mark))
-        return _number(cell, decimal, whole=False)
+        if (score := _number(cell, decimal, whole=False)) > highest:
+            raise _two_readings(cell, None)
+        return score
 
 
 def _two_readings(cell: str, other: str | None) -> ValueError:
