@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from helpers import ROOT, call, rows, succeed, tiny, train
 from report_helpers import add_to_meta, keep_figures, summary, write_long_run, write_run
+from safetensors.numpy import save_file
 
 from pixelplay._report import figures, statistics
+from pixelplay._sweep.plan import Job
+from pixelplay._sweep.warned import repeat_warnings
 
 DRAW = figures.draw
 ENCODER = """
@@ -218,3 +221,37 @@ def test_an_edit_of_an_imported_module_between_a_sweeps_seeds(tmp_path, capsys):
     warnings = capsys.readouterr().err
     assert "have versions of widths" in warnings
     assert "warned: --hidden-size does nothing" in warnings  # as each run did, in its log
+
+
+def test_scores_from_beneath_a_wrapper_are_never_pooled_with_the_wrappers(tmp_path, capsys):
+    for seed in (1, 2, 3):
+        write_run(tmp_path / f"runs/seed-{seed}", seed, env="CartPole-v1", seed=seed)
+    game = {"scored_beneath": "NormalizeReward"}
+    add_to_meta(tmp_path / "runs/seed-2", game=game)
+    changed = {"scored_beneath": {"from": None, "to": "NormalizeReward"}}
+    add_to_meta(tmp_path / "runs/seed-3", game=game, resumes=[{"step": 500, "changed": changed}])
+    succeed("report", "runs --out report --ignore-edits")
+    assert {row["group"]: row["mean"] for row in rows(tmp_path / "report", "summary")} == {
+        "scored_beneath=none": "1",
+        "scored_beneath=NormalizeReward": "2",
+        "scored_beneath=null to step 500 then NormalizeReward": "3",
+    }
+    assert "different protocols (scored_beneath)" in capsys.readouterr().err
+    repeat_warnings([Job("seed-2", tmp_path / "runs", ROOT / "train_dqn.py", [], 2)])
+    assert "the runs differ in scored_beneath" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("network", "kernels", "groups"),
+    [("nature", (8, 8), 1), ("nature", (8, 9), 2), ("nature", (), 2), ("mlp", (), 1)],
+)
+def test_widened_kernels_split_runs_only_if_they_may_differ(network, kernels, groups, tmp_path):
+    write_run(tmp_path / "runs/0", 1, network=network)
+    write_run(tmp_path / "runs/1", 1, network=network, seed=2, widen_kernels=True)
+    for run, side in enumerate(kernels):
+        (place := tmp_path / f"runs/{run}/checkpoints/step-000000001000").mkdir(parents=True)
+        save_file({"weight": np.zeros((1, 1, side, side))}, place / "weights.safetensors")
+    labels = summary(tmp_path, "group")
+    assert (len(labels), "widen_kernels" in str(labels)) == (groups, groups > 1)
+    succeed("report", "report/runs.json --out again")
+    assert len(rows(tmp_path / "again", "summary")) == groups

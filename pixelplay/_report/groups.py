@@ -8,10 +8,12 @@ import numpy as np
 
 from pixelplay._atari_names import anchors, find_rom
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._report import edits
-from pixelplay._report.baselines import SAME_STEP, Baseline
+from pixelplay._report import edits, kernels
+from pixelplay._report.baseline_seeds import SAME_STEP
+from pixelplay._report.baselines import Baseline
 from pixelplay._report.labels import (
     PROTOCOL,
+    SCORED_BENEATH,
     differ,
     game_of,
     labels_of,
@@ -79,7 +81,7 @@ class Study:
         renamings: Sequence[str],
         ignore_edits: bool = False,
     ) -> None:
-        records = edits.without_comments(records)
+        records = kernels.without_idle_widening(edits.without_comments(records))
         versions = edits.Edits(records)
         records = [*map(edits.unedited, records)] if ignore_edits else versions.marked()
         labels = labels_of(records)
@@ -137,6 +139,7 @@ class Study:
             firsts = [runs[0] for runs in self.on(game).values()]
             # Scripts without an evaluation epsilon do not differ from those with one.
             having = {key: [run for run in firsts if key in run.settings] for key in PROTOCOL}
+            having[SCORED_BENEATH] = firsts
             if keys := [key for key, runs in having.items() if differ(runs, key)]:
                 yield (
                     f"runs on {game} have different protocols ({', '.join(keys)}). They are not "

@@ -33,6 +33,7 @@ _IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
     ),
 }
 _LENGTHS, GAME_FILES, SOURCE = ("steps", "episodes"), "game_files", "source"
+SCORED_BENEATH = "scored_beneath"  # a wrapper, whose rewards were the scores of version 0.1.0
 
 
 def game_of(record: Record) -> str:
@@ -84,7 +85,7 @@ def _spelt(value: str | None) -> str:
 def _value(record: Record, key: str) -> str | None:
     if key in _IDLE and _IDLE[key](record.settings):
         return "null"
-    return record.settings.get(key, "null" if key == "parent" else None)
+    return record.settings.get(key, "null" if key in ("parent", SCORED_BENEATH) else None)
 
 
 def differ(records: list[Record], key: str) -> bool:
@@ -114,7 +115,7 @@ def _telling_keys(records: list[Record]) -> list[str]:
     # A schedule that some runs leave idle comes last, after the setting that wakes it.
     idle = {key for key, is_idle in _IDLE.items() if any(is_idle(run.settings) for run in records)}
     in_order = sorted(names, key=lambda name: name in idle)
-    for key in dict.fromkeys(["preset", "parent", *PROTOCOL, *in_order]):
+    for key in dict.fromkeys([SCORED_BENEATH, "preset", "parent", *PROTOCOL, *in_order]):
         if key not in (*INCIDENTAL, *_LENGTHS, GAME_FILES) and any(
             differ(part, key) for part in parts
         ):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from pixelplay._errors import UsageError, suggestion
-from pixelplay._report import measures, records
-from pixelplay._report.labels import INCIDENTAL
+from pixelplay._report import kernels, measures, records
+from pixelplay._report.labels import INCIDENTAL, SCORED_BENEATH
 from pixelplay._report.records import EVALUATION, STRETCHES, TRAINING, Record, text_of
 from pixelplay._run import folder, source
 from pixelplay._run.tables import each_row
@@ -109,11 +109,13 @@ def _settings(run: Path, meta: dict[str, Any]) -> dict[str, str]:
     settings = records.as_text(read_mapping(run / folder.CONFIG))
     if not {"env", "seed"} <= settings.keys():
         raise UsageError(f"{run / folder.CONFIG} lacks env or seed, so it is not a run's settings.")
+    game = meta["game"] if isinstance(meta.get("game"), dict) else {}
+    if game.get(SCORED_BENEATH) or any(name == SCORED_BENEATH for name, *_ in _changes(meta)):
+        settings[SCORED_BENEATH] = text_of(game.get(SCORED_BENEATH))
     for name, change, step in reversed(list(_changes(meta))):
         before = f"{text_of(change['from'])} to step {_about(step)}"
         settings[name] = f"{before} then {settings.get(name, 'unrecorded')}"
-    game = meta.get("game", {})
-    if isinstance(game, dict) and game.get("files"):
+    if game.get("files"):
         earlier = (resume.get("changed", {}).get("files") for resume in meta["resumes"])
         settings["game_files"] = " then ".join(
             "+".join(sorted(str(digest)[:8] for digest in version.values()))
@@ -228,6 +230,7 @@ def _read_run(
         },
         code=_code(meta),
         commit=str(meta.get("commit") or ""),
+        kernels=kernels.of_run(run),
         warnings=list(map(str, warnings)) if isinstance(warnings, list) else [],
         notes=notes,
     )

@@ -35,6 +35,7 @@ class Record:
     # For each version that trained it, by role: the hashes of a file and of its syntax tree.
     code: list[dict[str, list[str]]] = field(default_factory=list)
     commit: str = ""
+    kernels: str = ""  # their sizes and the screen's, if a checkpoint told them
     warnings: list[str] = field(default_factory=list)  # that the run itself gave
     notes: list[str] = field(default_factory=list)  # what follows the run's name in a warning
 
