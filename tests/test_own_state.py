@@ -2,6 +2,7 @@
 
 import enum
 import os
+import random
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tensorboard.backend.event_processing import plugin_event_accumulator
 from torch.utils.tensorboard import SummaryWriter
 
 import pixelplay
+from pixelplay._run import state_dicts
 
 Pair = namedtuple("Pair", "left right")
 Phase = enum.Enum("Phase", "EARLY LATE")
@@ -60,6 +62,18 @@ def own(monkeypatch):
 
     monkeypatch.setattr("train_dqn.Learner", learner)
     return parts
+
+
+def test_the_older_random_streams_come_back_where_they_were():
+    streams = [np.random.RandomState(1), np.random.RandomState(np.random.PCG64(1))]
+    plain = random.Random(1)
+    for draw in (plain.gauss, *(stream.normal for stream in streams)):
+        draw()  # which keeps a second for the next call
+    *back, plain_back = state_dicts.unpack(state_dicts.pack([*streams, plain], "state"))
+    assert [each.normal(size=3).tolist() for each in back] == [
+        each.normal(size=3).tolist() for each in streams
+    ]
+    assert (plain_back.gauss(), plain_back.random()) == (plain.gauss(), plain.random())
 
 
 def test_state_comes_back_as_it_went_in(own, run):

@@ -8,6 +8,7 @@ import enum
 import functools
 import io
 import json
+import random
 import re
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Iterator
@@ -116,6 +117,12 @@ def _describe(value: Any, where: str, tensors: dict[str, torch.Tensor]) -> Any:
             return ["dtype", npy(np.empty(0, value))]
         case np.random.Generator() if type(value.bit_generator).__name__ in _BIT_GENERATORS:
             return ["generator", _describe(value.bit_generator.state, where, tensors)]
+        case np.random.RandomState() if (state := value.get_state(legacy=False))[
+            "bit_generator"
+        ] in _BIT_GENERATORS:
+            return ["RandomState", _describe(state, where, tensors)]
+        case random.Random() if not isinstance(value, random.SystemRandom):
+            return ["Random", _describe(value.getstate(), where, tensors)]
         case enum.Enum():
             return ["enum", kind.__module__, kind.__qualname__, each([value.value])]
         case tuple() if hasattr(kind, "_fields"):
@@ -182,6 +189,16 @@ def _build(description: Any, tensors: dict[str, torch.Tensor]) -> Any:
             bits = getattr(np.random, state["bit_generator"])()
             bits.state = state
             return np.random.Generator(bits)
+        case ["RandomState", items] if (state := _build(items, tensors))["bit_generator"] in (
+            _BIT_GENERATORS
+        ):
+            legacy = np.random.RandomState(getattr(np.random, state["bit_generator"])())
+            legacy.set_state(state)
+            return legacy
+        case ["Random", items]:
+            stream = random.Random()
+            stream.setstate(_build(items, tensors))
+            return stream
         case ["enum", module, name, items] if kinds := _defined(enum.Enum, module, name):
             return kinds[0](*each(items))
         case ["namedtuple", module, name, fields, items]:
