@@ -136,7 +136,8 @@ class _Stream(nn.Module):
         self.hidden = NoisyLinear(inputs, hidden, noise)
         self.norm = nn.LayerNorm(hidden) if layer_norm else nn.Identity()
         self.output = NoisyLinear(hidden, outputs, noise)
-        encoders.initialize_for_relu(self.hidden.mean, init)
+        for layer in (self.hidden, self.output) if init == "dopamine" else (self.hidden,):
+            encoders.initialize_for_relu(layer.mean, init)
 
     def forward(self, features: Tensor, noisy: bool) -> Tensor:
         return self.output(self.norm(self.hidden(features, noisy)).relu(), noisy)

@@ -15,15 +15,18 @@ class _Convolution(NamedTuple):
     kernel: int
     stride: int
     padding: int = 0
+    same: bool = False  # padded as TensorFlow's and Flax's SAME, to side / stride outputs
     residual: bool = False  # followed by a max pool and two residual blocks, as in IMPALA
     spectral: bool = False  # those blocks' weights have a spectral norm of 1
     pooled_again: bool = False  # and a second max pool follows them
 
 
+_NATURE = [_Convolution(32, 8, 4), _Convolution(64, 4, 2), _Convolution(64, 3, 1)]
 _BTR = _Convolution(64, 3, 1, 1, residual=True, spectral=True)
 # Each encoder's convolutions, and the width of the dense layer after them.
 _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
-    "nature": ([_Convolution(32, 8, 4), _Convolution(64, 4, 2), _Convolution(64, 3, 1)], 512),
+    "nature": (_NATURE, 512),
+    "dopamine": ([layer._replace(same=True) for layer in _NATURE], 512),
     "nips": ([_Convolution(16, 8, 4), _Convolution(32, 4, 2)], 256),
     "small": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2)], 256),
     "compact": ([_Convolution(16, 4, 2), _Convolution(32, 4, 2), _Convolution(32, 3, 2)], 256),
@@ -163,6 +166,9 @@ def initialize_for_relu(layer: nn.Module, init: str) -> None:
         assert layer.bias is not None
         if init == "he":
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        elif init == "dopamine":
+            bound = math.sqrt(math.sqrt(3) / layer.weight[0].numel())
+            nn.init.uniform_(layer.weight, -bound, bound)  # of variance 1 / (sqrt(3) fan_in)
         else:
             nn.init.orthogonal_(layer.weight, gain=math.sqrt(2))
         nn.init.zeros_(layer.bias)
@@ -185,6 +191,11 @@ def _convolutions(
     modules = nn.Sequential()
     channels, *sides = shape
     for layer in layers:
+        if layer.same:
+            rows, columns = (layer.kernel - 1 - (side - 1) % layer.stride for side in sides)
+            top, left = rows // 2, columns // 2
+            modules.append(nn.ZeroPad2d((left, columns - left, top, rows - top)))
+            sides = [sides[0] + rows, sides[1] + columns]
         spans = [side + 2 * layer.padding - layer.kernel for side in sides]
         if min(spans) < 0:
             raise UsageError(

@@ -197,6 +197,7 @@ class Batch:
             masked=masked,
             floats=screen.ndim == 3 and screen.dtype != np.uint8,
             input_scale=settings.input_scale,
+            zero_padded=settings.stack_padding == "zeros",
         )
         self.observation = Observation(
             np.empty((len(self), *self.spec.stack_shape), self.spec.dtype),
@@ -289,10 +290,9 @@ class Batch:
         return Step(rewards, raw_rewards, terminal, ended, arrived, self.observation, episodes)
 
     def _write_first(self, observation: Observation, index: int) -> None:
-        """An episode's first screen fills the whole stack."""
         environment, depth = self.environments[index], self._settings.frame_stack
         screen = _shrink(environment.screen(), self._settings)
-        observation.stack[index] = np.concatenate([screen] * depth)
+        observation.stack[index] = _first_stacks(screen[None], self.spec)[0]
         observation.extras[index] = 0
         observation.extras[index, : self._variables_end] = np.tile(environment.variables, depth)
         if self.spec.masked:
@@ -380,8 +380,7 @@ class _AtariThreads:
         return screens[:, 0].transpose(0, 3, 1, 2) if self._settings.color else screens
 
     def _begin(self, where: np.ndarray, screens: np.ndarray, info: dict[str, np.ndarray]) -> None:
-        depth = self.spec.frame_stack
-        self.observation.stack[where] = np.tile(self._planes(screens[where]), (1, depth, 1, 1))
+        self.observation.stack[where] = _first_stacks(self._planes(screens[where]), self.spec)
         self._scores[where], self._steps[where], self._lives[where] = 0, 0, info["lives"][where]
         self._menu_frames[where] = info["episode_frame_number"][where]
 
@@ -439,6 +438,12 @@ class _AtariThreads:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _first_stacks(screens: np.ndarray, spec: GameSpec) -> np.ndarray:
+    """Episodes' first screens [B, *screen_shape] -> [B, *stack_shape]."""
+    padding = np.zeros_like(screens) if spec.zero_padded else screens
+    return np.concatenate([padding] * (spec.frame_stack - 1) + [screens], axis=1)
 
 
 def _for_learning(rewards: np.ndarray, settings: GameSettings) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Random choices, as tensors: epsilon-greedy, its schedule, softmax draws and εz-greedy."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -12,14 +13,29 @@ Epsilon = float | Tensor  # [] or [B]
 
 
 def epsilon_at(
-    settings: shared_settings.QLearningSettings, step: int, episodes: int, end: float | None = None
+    settings: shared_settings.QLearningSettings,
+    step: int,
+    episodes: int,
+    end: float | None = None,
+    delay: int = 0,
 ) -> float:
-    """Epsilon after so many steps and episodes, on its way to `end` or else to --epsilon-end."""
-    shape = exponential if settings.epsilon_schedule == "exponential" else linear
+    """Epsilon after so many steps and episodes, on its way to `end` or else to --epsilon-end.
+
+    It holds still for the first `delay` steps.
+    """
+    if settings.epsilon_off_after is not None and step >= settings.epsilon_off_after:
+        return 0.0
+    shape = {"linear": linear, "exponential": exponential, "decay": _decay}[
+        settings.epsilon_schedule
+    ]
     ends = settings.epsilon_start, settings.epsilon_end if end is None else end
     if settings.epsilon_episodes:
         return shape(*ends, episodes, settings.epsilon_episodes)
-    return shape(*ends, step, settings.epsilon_steps)
+    return shape(*ends, max(0, step - delay), settings.epsilon_steps)
+
+
+def _decay(start: float, end: float, elapsed: int, horizon: int | None) -> float:
+    return end + (start - end) * math.exp(-elapsed / horizon) if horizon else end
 
 
 def epsilon_greedy(

@@ -130,12 +130,15 @@ class DeepQNetwork(BaseNetwork):
         dueling_size: int = 0,
         lstm_size: int = 0,
         repeats: Sequence[int] = (),
+        shared_bias: bool = False,
     ) -> None:
         super().__init__(encoder, lstm_size, repeats)
         self.num_outputs = self.spec.num_actions * max(1, len(self.repeat_lengths))
         hidden = dueling_size if dueling else 0
         self.action_head = _head(self.size, hidden, self.num_outputs)
         self.value_head = _head(self.size, hidden, 1) if dueling else None
+        if shared_bias and not dueling:  # whose value is one already
+            self.action_head = _SharedBias(self.size, self.num_outputs)
 
     def heads(self, features: Tensor) -> Tensor:
         q = self.action_head(features)
@@ -337,6 +340,14 @@ def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:
     if not hidden:
         return nn.Linear(inputs, outputs)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class _SharedBias(nn.Linear):
+    """A layer with one bias for all its outputs."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.bias = nn.Parameter(self.bias.detach()[:1].clone())
 
 
 class _ChoiceHead(nn.Linear):

@@ -231,7 +231,11 @@ class ReplayBuffer:
         history = [rows]
         for _ in range(self._spec.frame_stack - 1):
             history.insert(0, self._ring["previous"][history[0]] % self.ring_size)
-        screens = self._ring["screens"].index_select(0, torch.stack(history, 1).flatten())
+        stacks = torch.stack(history, 1)
+        screens = self._ring["screens"].index_select(0, stacks.flatten())
+        if self._spec.zero_padded:  # an episode's first slot is its own previous one
+            is_real = functional.pad(stacks[:, :-1] != stacks[:, 1:], (0, 1), value=True)
+            screens *= is_real.view(-1, 1, 1, 1)
         frames = screens.view(-1, *self._spec.stack_shape)
         return Inputs(frames.to(self._device), self._ring["extras"][rows].to(self._device))
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 from pixelplay import TrainingSettings, UsageError, WorkerSettings, linear, setting
 
 _ENCODERS = (
-    "nature", "nips", "small", "compact", "lean", "kung-fu", "der", "residual", "btr", "grid",
-    "mlp",
+    "nature", "dopamine", "nips", "small", "compact", "lean", "kung-fu", "der", "residual", "btr",
+    "grid", "mlp",
 )  # fmt: skip
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
 _WEIGHTED = (
@@ -44,8 +44,10 @@ class QLearningSettings(EncoderSettings):
                                  replaces="epsilon_episodes")
     epsilon_episodes: int | None = setting(None, "episodes over which it falls, in place of steps",
                                            at_least=1)
-    epsilon_schedule: str = setting("linear", "the shape of epsilon's fall",
-                                    choices=("linear", "exponential"))
+    epsilon_schedule: str = setting("linear", "the shape of epsilon's fall; with decay, its gap to "
+                                    "the end shrinks by e over each --epsilon-steps, from step 0",
+                                    choices=("linear", "exponential", "decay"))
+    epsilon_off_after: int | None = setting(None, "steps after which epsilon is 0", at_least=0)
     eval_epsilon: float = setting(0.05, "chance of a random action in evaluation", at_least=0,
                                   at_most=1)
     target_every: int = setting(10_000, "steps between copies to the target network", at_least=0,

@@ -62,6 +62,8 @@ class Settings(shared_settings.RepeatSettings, shared_settings.ReplaySettings):
     dueling_size: int = setting(0, "width of a hidden layer in each dueling head; 0 is none",
                                 at_least=0, at_most=16_384, fixed=True,
                                 needs=("--dueling", lambda settings: settings.dueling))
+    shared_bias: bool = setting(False, "the output layer has one bias for all actions", fixed=True,
+                                needs=("--no-dueling", lambda settings: not settings.dueling))
 
     rmsprop_decay: float = 0.95
     rmsprop_centered: bool = True
@@ -82,6 +84,7 @@ def build_network(spec: GameSpec, settings: Settings) -> models.DeepQNetwork:
         dueling=settings.dueling,
         dueling_size=settings.dueling_size,
         repeats=settings.repeats,
+        shared_bias=settings.shared_bias,
     )
 
 

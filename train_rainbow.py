@@ -76,8 +76,9 @@ class Settings(shared_settings.ReplaySettings):
     layer_norm: str = setting("off", "which layers get a LayerNorm before their ReLU; with your "
                               "own encoder, the streams' alone", choices=("off", "dense", "all"),
                               fixed=True)
-    init: str = setting("torch", "the first weights of the encoder and the streams' hidden layers",
-                        choices=("torch", "he", "orthogonal"), fixed=True)
+    init: str = setting("torch", "the first weights of the encoder and the streams' hidden layers; "
+                        "Dopamine's go to the outputs too",
+                        choices=("torch", "he", "orthogonal", "dopamine"), fixed=True)
     noisy: bool = setting(True, "explore by learned noise on the dense layers' weights", fixed=True)
     noisy_sigma: float = setting(0.5, "that noise starts at this over sqrt(inputs)", above=0,
                                  fixed=True, needs=("--noisy", lambda settings: settings.noisy))
@@ -284,10 +285,11 @@ def train(settings: Settings, run: Run) -> None:
 
 
 def _schedules(settings: Settings, step: int, episodes: int) -> dict[str, float]:
-    """They begin to move when learning does."""
+    """They begin to move when learning does, except for BTR's decay."""
     elapsed, length = max(0, step - settings.learning_starts), settings.anneal_steps
+    delay = 0 if settings.epsilon_schedule == "decay" else settings.learning_starts
     return {
-        "epsilon": exploration.epsilon_at(settings, elapsed, episodes),
+        "epsilon": exploration.epsilon_at(settings, step, episodes, delay=delay),
         "n_step": round(exponential(settings.n_step_start, settings.n_step, elapsed, length)),
         "gamma": 1 - exponential(1 - settings.gamma_start, 1 - settings.gamma, elapsed, length),
     }

@@ -55,6 +55,7 @@ class GameSpec:
     masked: bool = False  # the last `num_actions` extras are 1 for each legal action
     floats: bool = False  # planes that bytes cannot hold
     input_scale: float | None = field(default=None, compare=False)  # in place of 1 / 255
+    zero_padded: bool = False  # zeros, and not its copies, come before an episode's first screen
 
     @property
     def pixels(self) -> bool:

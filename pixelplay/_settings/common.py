@@ -68,6 +68,8 @@ class GameSettings(metaclass=Layered):
     frame_stack: int = setting(4, "how many of the latest screens the network sees", at_least=1,
                                at_most=32, fixed=True,
                                shown_default="4; 1 for vectors, grids and stacks")
+    stack_padding: str = setting("repeat", "what fills the stack before an episode's first screen",
+                                 choices=("repeat", "zeros"), fixed=True, families=("atari",))
     resolution: Resolution | None = setting(
         None, "size of a screen as the network sees it", fixed=True,
         families=(*PIXEL_FAMILIES, "grids"), shown_default="84x84; 60x80 for Doom; a grid's own",
@@ -315,7 +317,7 @@ def describe_protocol(game: GameSettings, facts: dict[str, Any]) -> str:
         sticky = f"frames are the game's own steps{f' ({own})' if own else ''}"
     parts = [
         "learned repeats" if learns_repeats(game) else f"skip {game.frame_skip}",
-        f"stack {game.frame_stack}",
+        f"stack {game.frame_stack}" + " from zeros" * (game.stack_padding == "zeros"),
         screen,
         game.crop and f"crop {','.join(map(str, game.crop))}",
         sticky,

@@ -2,6 +2,7 @@
 protocol: atari100k
 steps: 100k
 num_envs: 1
+noisy_sigma: 0.1
 n_step: 20
 train_every: 1
 lr: 1e-4

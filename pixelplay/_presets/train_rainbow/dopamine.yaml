@@ -8,4 +8,10 @@ importance_end: 0.5
 epsilon_start: 1
 epsilon_end: 0.01
 clip: 0
-num_envs: 4
+num_envs: 1
+init: dopamine
+precision: float32
+stack_padding: zeros
+
+pixels:
+  network: dopamine
