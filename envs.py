@@ -79,10 +79,15 @@ def make(
     return _start(settings, _seeds(seed, count), viewer)
 
 
-def make_for_training(
+def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> Any:
+    """What `make` gives for --num-envs. With --game-processes, other cores play the same steps."""
+    games = _training_batch(settings, seed)
+    return _NormalizedRewards(games, settings) if settings.normalize_rewards else games
+
+
+def _training_batch(
     settings: TrainingSettings, seed: Sequence[int]
 ) -> "Batch | _AtariThreads | engines.SplitBatch":
-    """What `make` gives for --num-envs. With --game-processes, other cores play the same steps."""
     seeds = _seeds(seed, settings.num_envs)
     statistics = settings.running_statistics
     rows = dict(zip(seeds, statistics.claim_rows(len(seeds)), strict=True)) if statistics else None
@@ -438,6 +443,38 @@ class _AtariThreads:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class _NormalizedRewards:
+    """Any batch of games, with its learning rewards divided by the run's `reward_unit`."""
+
+    def __init__(self, games: Any, settings: TrainingSettings) -> None:
+        self._games, self._unit, self._gamma = games, settings.reward_unit, settings.gamma
+        self._returns = np.zeros(len(games))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._games, name)
+
+    def __len__(self) -> int:
+        return len(self._games)
+
+    def receive(self) -> Step:
+        step = self._games.receive()
+        self._returns = self._gamma * self._returns + step.rewards
+        self._unit.add(step.rewards, self._returns)
+        self._returns *= ~(step.terminal | step.ended)
+        unit = self._unit.value
+        return step._replace(rewards=step.rewards / unit, reward_unit=unit)
+
+    def step(self, actions: np.ndarray, repeats: np.ndarray | None = None) -> Step:
+        self._games.send(actions, repeats)
+        return self.receive()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._games.close()
 
 
 def _first_stacks(screens: np.ndarray, spec: GameSpec) -> np.ndarray:

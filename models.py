@@ -14,6 +14,7 @@ from pixelplay import ILLEGAL, Choice, Inputs, released_names
 from pixelplay.scripts import encoders, exploration, losses
 
 _MOST_REPEATS = 100_000
+_LONGEST_SPAN = 50  # steps, that an LSTM's units start by remembering for
 
 
 class BaseNetwork(nn.Module):
@@ -29,7 +30,7 @@ class BaseNetwork(nn.Module):
         super().__init__()
         self.spec, self.encoder = encoder.spec, encoder
         self.size = lstm_size or encoder.size
-        self.lstm = nn.LSTMCell(encoder.size, lstm_size) if lstm_size else None
+        self.lstm = _lstm(encoder.size, lstm_size) if lstm_size else None
         lengths = range(1, repeats[0] + 1) if len(repeats) == 1 else sorted(set(repeats))
         self.register_buffer("repeat_lengths", torch.tensor(lengths).long(), persistent=False)
 
@@ -334,6 +335,18 @@ class OptionCriticNetwork(BaseNetwork):
 def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
     """What `heads` gave, of which a subclass may have added to the end."""
     return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def _lstm(inputs: int, size: int) -> nn.LSTMCell:
+    """With the chrono start (Tallec and Ollivier 2018): each unit remembers for its own span.
+
+    PyTorch's forget gates start half shut, so a cue and its gradient would halve at every step.
+    """
+    cell = nn.LSTMCell(inputs, size)
+    log_spans = torch.empty(size).uniform_(1, _LONGEST_SPAN).log()
+    cell.bias_ih.detach()[: 2 * size] = torch.cat([-log_spans, log_spans])  # input, forget
+    cell.bias_hh.detach()[: 2 * size] = 0
+    return cell
 
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:

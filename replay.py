@@ -112,6 +112,7 @@ class ReplayBuffer:
         self._next = torch.arange(self.ring_size, device=home)  # of rows; a last one is its own
         self._priorities = _Priorities(self.ring_size, home)  # 0 where nothing may be drawn
         self._highest = self._priorities.values.new_ones(())
+        self._reward_unit = torch.ones((), device=home)
 
     def tensors(self) -> list[Tensor]:
         """Everything that an update changes."""
@@ -129,7 +130,10 @@ class ReplayBuffer:
     def add(self, actions: Tensor, step: TensorStep) -> None:
         """Record one step of every environment."""
         self._marks.append(self.slots_written)
-        arrival = {"actions": actions, "rewards": step.rewards, "terminal": step.terminal}
+        # Rewards are kept as the game gave them, and are drawn in the newest unit.
+        self._reward_unit.fill_(step.reward_unit)
+        rewards = step.rewards * step.reward_unit
+        arrival = {"actions": actions, "rewards": rewards, "terminal": step.terminal}
         slots = self._append(step.arrived, previous=self._heads, **arrival)
         self._next[self._heads % self.ring_size] = slots % self.ring_size
         self._heads = slots
@@ -209,7 +213,7 @@ class ReplayBuffer:
         counted = within_n & (arrivals != starts) & (terminal.cumsum(0) == terminal)
         gammas = gamma[actions] if gamma.ndim else gamma
         discounts = torch.where(counted, gammas * ~terminal, 1).cumprod(0).float()
-        rewards = self._ring["rewards"][arrivals] * counted
+        rewards = self._ring["rewards"][arrivals] * counted / self._reward_unit
         returns = rewards[0] + (discounts[:-1] * rewards[1:]).sum(0)
         last = arrivals.gather(0, counted.sum(0, keepdim=True).clamp(min=1) - 1)[0]
 
@@ -263,7 +267,12 @@ class ReplayBuffer:
             column.index_copy_(0, rows, torch.from_numpy(columns[name]).to(column))
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"slots_written": self.slots_written, "transitions_added": self.transitions_added}
+        self.allocate()
+        state = {
+            "slots_written": self.slots_written,
+            "transitions_added": self.transitions_added,
+            "reward_unit": float(self._reward_unit),
+        }
         if self._exponent is None:
             return state
         priorities = self._priorities.values[self._rows(*self.window)]
@@ -274,6 +283,7 @@ class ReplayBuffer:
         self.allocate()
         self.slots_written = end = state["slots_written"]
         self.transitions_added = state["transitions_added"]
+        self._reward_unit.fill_(state.get("reward_unit", 1.0))
         self._marks = deque([end], maxlen=self._longest_n)
         oldest, first = max(0, end - self.ring_size), max(0, end - self._capacity)
         slots = torch.arange(oldest, end, device=self._home)

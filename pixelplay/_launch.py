@@ -80,6 +80,11 @@ def launch(
         with ranks.connected(), copying_console(settings.log_file, settings.run_dir):
             _agree_with_other_ranks(settings, asked)
             presets = presets_of(script, settings_class)
+            if settings.preset and not ("preset" in asked or settings.resume):
+                say(
+                    f"Using --preset {settings.preset}, as for all {game.family}. --preset none "
+                    "gives the classic settings."
+                )
             start(settings, idle_flags(settings, flags, files, presets, game), game)
 
     def start(settings: Training, warnings: list[str], game: GameInfo) -> None:

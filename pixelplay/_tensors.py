@@ -52,6 +52,7 @@ class TensorStep(NamedTuple):
     arrived: Inputs  # where the action led, even if the episode ended there
     inputs: Inputs  # what to act on next: a new episode's start where one ended
     episodes: list[Episode]  # those that ended, so the host knows of them without a read-back
+    reward_unit: float = 1.0  # what `rewards` have been divided by, with --normalize-rewards
 
     @staticmethod
     def of(step: Step, device: torch.device) -> "TensorStep":
@@ -60,7 +61,9 @@ class TensorStep(NamedTuple):
             inputs = Inputs.of(step.observation, device)
         numbers = (upload(array, device) for array in (step.rewards, step.terminal, step.ended))
         rewards, terminal, ended = numbers
-        return TensorStep(rewards, terminal, ended, arrived, inputs, step.episodes)
+        return TensorStep(
+            rewards, terminal, ended, arrived, inputs, step.episodes, step.reward_unit
+        )
 
 
 class Choice(NamedTuple):

@@ -119,6 +119,7 @@ class Step(NamedTuple):
     arrived: Observation  # where the action led, even if the episode ended there
     observation: Observation  # what to act on next: a new episode's start where one ended
     episodes: list[Episode]
+    reward_unit: float = 1.0  # what `rewards` have been divided by, with --normalize-rewards
 
 
 class Outcome(NamedTuple):

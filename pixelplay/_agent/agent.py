@@ -61,6 +61,13 @@ class Agent:
         return cls(FixedPolicy(scripts.envs.spec(settings), action), settings)
 
     @property
+    def reward_unit(self) -> float:
+        """What a value of 1 is worth in the game's rewards, unless those were clipped."""
+        is_normalized = getattr(self.settings, "normalize_rewards", False)
+        unit = self.settings.reward_unit.value if is_normalized else 1.0
+        return unit / self.settings.reward_scale
+
+    @property
     def _policy(self) -> Any:
         return as_policy(self.network)
 

@@ -119,6 +119,8 @@ class Journal:
         self._window_step, self._window_episodes, self._window_started = step, episodes, now
         row = self._stamp(step) | {"steps_per_second": round(speed, 2), "episodes": episodes}
         row |= {"lr": learning_rate(self._settings, step)}
+        if self._settings.normalize_rewards:
+            row["reward_unit"] = self._settings.reward_unit.value
         row |= self._learner.schedules() | self._metrics.close_window()
         self._logs.write_progress(row)
         if self._learner.watch:

@@ -18,7 +18,13 @@ from pixelplay._settings.fields import FAMILIES, declared, plain
 from pixelplay._settings.files import read_mapping, read_settings
 from pixelplay._settings.layers import Values, instantiate, merge
 from pixelplay._settings.migration import is_as_saved, migrated
-from pixelplay._settings.presets import canonical_preset, preset_lr, presets_of, read_preset
+from pixelplay._settings.presets import (
+    canonical_preset,
+    default_preset,
+    preset_lr,
+    presets_of,
+    read_preset,
+)
 from pixelplay._system.console import warn
 from pixelplay._system.user_code import names_code, require_trusted, trust
 from pixelplay._types import GameInfo
@@ -152,6 +158,8 @@ def resolve(
     elif source:
         _check_resumable(settings_class, saved, asked, source, game)
 
+    if "preset" not in chosen:
+        chosen["preset"] = asked["preset"] = default_preset(presets, game.family)
     preset = chosen.get("preset") and canonical_preset(presets, chosen["preset"])
     # A saved run is whole. What a preset has gained since it was made must not reach it.
     recipe = {}

@@ -27,7 +27,7 @@ from pixelplay._run.source import Source
 from pixelplay._run.stopping import StopRequests
 from pixelplay._run.store import Counts, Store, require_savable
 from pixelplay._run.warm_start import freeze_encoder, warm_start
-from pixelplay._run.weights import pack_weights, restore_statistics
+from pixelplay._run.weights import pack_statistics, pack_weights, restore_statistics
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.fields import recorded
 from pixelplay._settings.layers import from_python
@@ -353,8 +353,7 @@ class Run:
         """The network, checked to be worth saving."""
         self.metrics.check()
         weights = pack_weights(self._learner.network, self.step)
-        if statistics := self.settings.running_statistics:
-            weights["statistics"] = statistics.pooled()
+        weights |= pack_statistics(self.settings)
         if not all(tensor.isfinite().all() for tensor in weights["network"].values()):
             raise DivergedError("the weights are non-finite")
         return weights

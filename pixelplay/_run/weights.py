@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
 from pixelplay._released import as_policy, speaks_numpy
-from pixelplay._settings.common import GameSettings
+from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.fields import plain
 from pixelplay._system.console import warn
 from pixelplay._system.devices import own_draws
@@ -68,8 +68,19 @@ def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
         )
 
 
-def restore_statistics(settings: GameSettings, weights: dict[str, Any]) -> None:
-    """Give the game's normalising wrappers what they had when these weights were saved."""
+def pack_statistics(settings: TrainingSettings) -> dict[str, Any]:
+    """What the weights' inputs and values are measured by."""
+    packed: dict[str, Any] = {}
+    if settings.running_statistics:
+        packed["statistics"] = settings.running_statistics.pooled()
+    if settings.normalize_rewards:
+        packed["reward_unit"] = settings.reward_unit.statistics.clone()
+    return packed
+
+
+def restore_statistics(settings: TrainingSettings, weights: dict[str, Any]) -> None:
+    """Put back what `pack_statistics` gave with these weights."""
+    settings.reward_unit.statistics[:] = weights.get("reward_unit", 0)
     if statistics := settings.running_statistics:
         lacking = statistics.restore(weights.get("statistics", {}))
         if "observation" in lacking and weights.get("step"):

@@ -7,6 +7,7 @@ import torch
 
 from pixelplay import scripts
 from pixelplay._errors import UsageError
+from pixelplay._reward_unit import RewardUnit
 from pixelplay._running_statistics import RunningStatistics
 from pixelplay._settings.fields import PIXEL_FAMILIES, Resolution, setting
 from pixelplay._settings.layers import Layered
@@ -95,8 +96,9 @@ class GameSettings(metaclass=Layered):
     max_episode_frames: int = setting(108_000, "cut an episode after this many frames",
                                       at_least=1, shown_default="the game's own, else 108000")
     reward_clip: bool = setting(False, "clip the learning reward to [-1, 1], after scaling",
-                                shown_default="on for Atari")
+                                replaces="normalize_rewards", shown_default="on for Atari")
     reward_scale: float = setting(1.0, "multiplies the learning reward", above=0,
+                                  replaces="normalize_rewards",
                                   shown_default="1, or the Doom scenario's")
     game_variables: bool = setting(False, "give the network the scenario's game variables",
                                    fixed=True, families=("doom",), shown_default="on for Doom")
@@ -186,7 +188,8 @@ class RunSettings:
     """The run."""
 
     preset: str | None = setting(None, "a named recipe", fixed=True, metavar="NAME",
-                                 shown_default="the classic settings")
+                                 shown_default="fast for vectors and grids; else none, which is "
+                                 "the classic settings")
     steps: int = setting(50_000_000, "the run's total steps, also on resume", at_least=1)
     episodes: int | None = setting(None, "also finish after this many episodes", at_least=1)
     max_minutes: float | None = setting(None, "save and stop after this long", above=0,
@@ -248,7 +251,15 @@ class LogSettings:
 
 @dataclass(kw_only=True)
 class TrainingSettings(LogSettings, OptimizerSettings, NetworkSettings, GameSettings, RunSettings):
-    """What every training script has."""
+    """Rewards."""
+
+    normalize_rewards: bool = setting(False, "divide the learning reward by a running measure of "
+                                      "its size; --reward-scale and --reward-clip turn this off")
+    reward_unit: RewardUnit = field(default_factory=RewardUnit, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.normalize_rewards = bool(self.normalize_rewards)
 
     @property
     def on_cpu(self) -> bool:
@@ -330,6 +341,7 @@ def describe_protocol(game: GameSettings, facts: dict[str, Any]) -> str:
         game.life_loss_terminal and "a lost life ends the return",
         game.reward_scale != 1 and f"reward x {game.reward_scale:g}",
         game.reward_clip and "clipped rewards",
+        getattr(game, "normalize_rewards", False) and "normalised rewards",
         f"cap {game.max_episode_frames:,} frames",
     ]
     return ", ".join(str(part) for part in parts if part)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._running_statistics import RunningStatistics
 from pixelplay._settings.fields import FAMILIES, Declared, declared
-from pixelplay._settings.presets import canonical_preset, read_preset
+from pixelplay._settings.presets import canonical_preset, default_preset, read_preset
 from pixelplay._types import GameInfo
 
 Values = dict[str, Any]
@@ -27,7 +27,7 @@ class Layered(abc.ABCMeta):
         game = cls.describe_game(given.get("env", known["env"].default))
         game = game.read_as(given.get("observation"))
         recipe = {}
-        if given.get("preset") and cls.presets:
+        if cls.presets and given.setdefault("preset", default_preset(cls.presets, game.family)):
             preset = given["preset"] = canonical_preset(cls.presets, given["preset"])
             recipe = read_preset(cls.presets, preset, cls, game.family, given.get("optimizer"))
         return instantiate(cls, game, [recipe, given], **others)
@@ -52,7 +52,7 @@ def merge(settings_class: type, layers: Iterable[Values]) -> Values:
     for layer in (_spelt_out(each, known) for each in layers):
         for name in layer:
             rules = known[name].rules
-            if rules.replaces and layer[name] is not None:
+            if rules.replaces in known and layer[name] is not None:
                 merged[rules.replaces] = None
             if rules.resets and layer[name] != merged.get(name, layer[name]):
                 merged[rules.resets] = None

@@ -10,6 +10,10 @@ from pixelplay._settings.fields import Declared
 _BEFORE_IT_EXISTED: dict[str, Any] = {
     # Since 5ab5b9a
     "widen_kernels": False,
+    "normalize_rewards": False,
+    "stack_padding": "repeat",
+    "shared_bias": False,
+    "epsilon_off_after": None,
     # Since 13e7199
     "observation": "legacy",
     "action_mask": False,

@@ -25,6 +25,11 @@ def preset_names(script: str) -> list[str]:
     return sorted(path.stem for path in (_FOLDER / script).glob("*.yaml"))
 
 
+def default_preset(script: str, family: str) -> str | None:
+    """The classic settings are Atari's, and hardly learn a game that has no pictures."""
+    return "fast" if family not in PIXEL_FAMILIES and "fast" in preset_names(script) else None
+
+
 def canonical_preset(script: str, name: str) -> str:
     names = preset_names(script)
     canonical = name.lower().replace("_", "-")

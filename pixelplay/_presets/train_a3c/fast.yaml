@@ -31,7 +31,8 @@ doom:
 
 vectors:
   steps: 200k
-  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+  normalize_rewards: true
+  lr_end_fraction: 0.02
 
 flappy:
   frame_skip: 3

@@ -41,7 +41,14 @@ doom:
 
 vectors:
   steps: 200k
-  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+  normalize_rewards: true
+  num_envs: 16
+  rollout: 32  # with short ones, a goal that was found is soon forgotten
+  passes: 2
+  batch_size: 128
+  loss_reduction: mean
+  epsilon_fraction: 0.3
+  lr_end_fraction: 0.02
 
 flappy:
   frame_skip: 3

@@ -41,7 +41,7 @@ doom:
 
 vectors:
   steps: 100k
-  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+  normalize_rewards: true
   replay_size: 20k  # n-step returns of much older policies hold the values back
   prioritized: false
   loss: squared

@@ -23,7 +23,11 @@ doom:
 
 vectors:
   steps: 200k
-  reward_scale: 0.1  # or unclipped values outgrow what the network can follow
+  normalize_rewards: true
+  rollout: 64
+  epochs: 8
+  return_lambda: 0.95
+  gamma: 0.995
 
 flappy:
   frame_skip: 3
