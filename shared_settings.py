@@ -29,8 +29,9 @@ class EncoderSettings(TrainingSettings):
                            choices=_ENCODERS, fixed=True,
                            code=True, metavar="|".join([*_ENCODERS, "FILE.py:NAME"]))
     init: str = setting("torch", "the encoder's first weights: PyTorch's; He's, which are 2.4 "
-                        "times as large and have no bias; or orthogonal ones of He's size",
-                        choices=("torch", "he", "orthogonal"), fixed=True, needs=_OUR_ENCODER)
+                        "times as large and have no bias; orthogonal ones of He's size; or "
+                        "Dopamine's", choices=("torch", "he", "orthogonal", "dopamine"), fixed=True,
+                        needs=_OUR_ENCODER)
 
 
 @dataclass(kw_only=True)

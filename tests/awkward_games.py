@@ -414,3 +414,40 @@ class RarePay(Treadmill):
 
     def pay(self, action):
         return float(self.time % 5400 == 0)
+
+
+def small_pay():
+    return wrappers.TransformReward(Vector(), lambda reward: reward / 1024)
+
+
+def large_pay():
+    return wrappers.TransformReward(Vector(), lambda reward: reward * 1024)
+
+
+class Corridor(gymnasium.Env):
+    """The first of four buttons moves right. The fifth cell pays 0.1 and ends the episode."""
+
+    action_space = spaces.MultiBinary(4)
+    observation_space = spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = self.cell = 0
+        return self.cell, {}
+
+    def step(self, action):
+        self.time, self.cell = self.time + 1, max(0, self.cell + (1 if action[0] else -1))
+        return self.cell, 0.1 * (self.cell == 4), self.cell == 4, self.time == 100, {}
+
+
+class LongRecall(Sides):
+    """The cue shows in the first step only, and is asked for 12 steps later. 0 is chance."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def observe(self):
+        return np.array([(2 * self.side - 1) * (self.time == 0), self.time == 12], np.float32)
+
+    def step(self, action):
+        self.time += 1
+        asked = self.time == 13
+        return self.observe(), (2.0 * (action == self.side) - 1) * asked, asked, False, {}

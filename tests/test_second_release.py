@@ -11,6 +11,9 @@ import pytest
 from helpers import ROOT, meta, rows, same_tensors, scores, weights
 
 import pixelplay
+from pixelplay._settings.fields import declared
+from pixelplay._settings.files import read_mapping
+from pixelplay._settings.migration import is_as_saved
 from pixelplay._system.user_code import import_file
 
 FIXTURES = ROOT / "tests/fixtures/5ab5b9a"
@@ -28,6 +31,12 @@ def values_along_a_fixed_line(agent):
             if terminated or truncated:
                 break
     return np.array(found)
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("tests/fixtures/*/*/config.yaml")))
+def test_the_migration_has_every_setting_that_a_release_lacked(config):
+    script = getattr(pixelplay.scripts, meta(config.parent)["script"].replace("my_", "train_"))
+    assert is_as_saved(read_mapping(config), declared(script.Settings))
 
 
 def opened(name, run, tmp_path, as_copy):
