@@ -19,8 +19,9 @@ from pixelplay._run.resolving import Training, idle_flags, read_config_files, re
 from pixelplay._run.run import Run
 from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
 from pixelplay._settings.fields import declared, recorded
-from pixelplay._settings.files import as_yaml, read_settings
+from pixelplay._settings.files import as_yaml
 from pixelplay._settings.layers import merge
+from pixelplay._settings.migration import read_saved
 from pixelplay._settings.presets import presets_of
 from pixelplay._settings.training_flags import given_flags
 from pixelplay._system import ranks
@@ -166,7 +167,7 @@ def _check_learning_rate(settings: TrainingSettings, run: Run) -> None:
     raised = False
     if run.resumed:
         config = Path(settings.resume or "").expanduser() / folder.CONFIG
-        raised = settings.steps > read_settings(config, type(settings)).get("steps", settings.steps)
+        raised = settings.steps > read_saved(config, type(settings)).get("steps", settings.steps)
     if run.step < settings.steps and (raised or learning_rate(settings, run.step) == 0):
         raise UsageError(
             f"the learning rate reaches zero at step {settings.lr_steps:,}, so more steps would "

@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from helpers import TINY_NETWORK, WORKER_SCRIPTS, column, every_script, scores, succeed, toy
+from helpers import (
+    TINY_NETWORK,
+    WORKER_SCRIPTS,
+    column,
+    every_script,
+    first_in_ci,
+    scores,
+    succeed,
+    toy,
+)
 
 COMMON = "--seed 1 --threads 1 --device cpu --eval-every 0"
 REPLAY = "--learning-starts 50 --replay-size 500 --target-every 20 --n-step 2"
@@ -17,8 +26,7 @@ def test_fast_solves_cartpole(script, seed, run):
     assert column(run, "evaluations", "mean")[-1] >= 475
 
 
-@pytest.mark.parametrize(
-    ("script", "own"),
+@first_in_ci(
     [
         ("train_dqn", REPLAY),
         ("train_async_dqn", "--workers 1 --rollout 3 --target-every 20"),
@@ -31,6 +39,8 @@ def test_fast_solves_cartpole(script, seed, run):
         ("train_rainbow", f"{REPLAY} --head quantile --quantiles 4"),
         ("train_rainbow", f"{REPLAY} --head iqn --quantiles 4"),
     ],
+    ("script", "own"),
+    count=7,
 )
 def test_a_time_limit_is_bootstrapped(script, own, run, tmp_path):
     """B is worth 10. Reading on into the next episode gives 5.3, and calling the cut death 1."""
@@ -42,7 +52,7 @@ def test_a_time_limit_is_bootstrapped(script, own, run, tmp_path):
     assert np.load(tmp_path / "trace.npz")["values"] == pytest.approx([9, 10], abs=0.4)
 
 
-@pytest.mark.parametrize("script", ["train_a3c", "train_async_dqn", "train_ppo"])
+@first_in_ci(["train_a3c", "train_async_dqn", "train_ppo"], count=2)
 def test_only_the_lstm_remembers_a_cue(script, tmp_path):
     flags = "--preset fast --hidden-size 32 --lstm-size 32 --lr 5e-3 --steps 16k "
     flags += "--rollout 8" if script == "train_ppo" else "--workers 1"

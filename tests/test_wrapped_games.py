@@ -232,22 +232,21 @@ def test_an_observation_that_never_changes_is_warned_of(game, how, capsys):
 
 
 def test_a_stuck_agents_evaluation_is_cut_and_says_why(run, capsys):
-    flags = "--env CliffWalking-v1 --eval-every 1M --eval-episodes 2 --eval-epsilon 0 --run-dir"
+    flags = "--env CliffWalking-v1 --eval-every 1M --eval-episodes 1 --eval-epsilon 0 --run-dir"
     succeed("train_dqn", short("train_dqn", "Sides", 20), flags, run)
-    assert sum(int(row["count"]) for row in rows(run, "actions")) < 2 * 5100
+    assert sum(int(row["count"]) for row in rows(run, "actions")) < 5100
     assert "the agent was stuck" in capsys.readouterr().err
 
 
 @first_in_ci(
     [
-        ("Treadmill", "", 5005, "truncated"),
         ("LongWalk", "", 5500, "terminated"),
+        ("Treadmill", "", 5005, "truncated"),
         ("RarePay", "", 11_000, "terminated"),
         ("Treadmill", "--max-episode-frames 5500", 5500, "truncated"),
         ("Drift", "", 20_000, "truncated"),
     ],
     ("game", "flags", "steps", "end"),
-    count=2,
 )
 def test_only_an_agent_that_is_stuck_is_cut(game, flags, steps, end, tmp_path):
     (episode,) = played(game, tmp_path, f"--episodes 1 {flags}")

@@ -25,7 +25,7 @@ from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, recorded
 from pixelplay._settings.files import parse_mapping, read_mapping
 from pixelplay._settings.layers import Values, from_python, instantiate
-from pixelplay._settings.migration import migrated
+from pixelplay._settings.migration import migrated, saved_texts
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._system import user_code
 from pixelplay._system.console import warn
@@ -146,7 +146,7 @@ def _from_script(
 def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool) -> Any:
     """What was asked for, over the run's own settings, over the defaults of the game's family."""
     known, config = declared(kind), path / folder.CONFIG
-    texts = {k: text for k, text in read_mapping(config).items() if strict or k in known}
+    texts = {k: text for k, text in saved_texts(config, known).items() if strict or k in known}
     saved = migrated(parse_mapping(texts, kind, config), known)
     saved = {name: value for name, value in saved.items() if not known[name].rules.launch}
     require_named_code(saved, asked, path)

@@ -15,9 +15,9 @@ from pixelplay._run import folder
 from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
-from pixelplay._settings.files import read_mapping, read_settings
+from pixelplay._settings.files import read_settings
 from pixelplay._settings.layers import Values, instantiate, merge
-from pixelplay._settings.migration import is_as_saved, migrated
+from pixelplay._settings.migration import is_as_saved, migrated, read_saved, saved_texts
 from pixelplay._settings.presets import (
     canonical_preset,
     default_preset,
@@ -189,15 +189,15 @@ def trust_named_code(asked: Values, game: GameInfo) -> None:
 def _read_saved(script: str, settings_class: type, source: Path, asked: Values) -> Values:
     meta = folder.read_meta(source)
     written_by, file = meta["script"], own_script(meta)
-    if file and read_mapping(source / folder.CONFIG).keys() - declared(settings_class).keys():
+    known = declared(settings_class)
+    if file and saved_texts(source / folder.CONFIG, known).keys() - known.keys():
         raise UsageError(f"{source} has settings that this script lacks. It is a run of {file}.")
     if written_by != script:
         raise UsageError(f"{source} is a run of {written_by}.py; resume it with that script.")
-    saved = read_settings(source / folder.CONFIG, settings_class)
+    saved = read_saved(source / folder.CONFIG, settings_class)
     if "env" not in saved:
         raise UsageError(f"{source / folder.CONFIG} names no env, so it is not a run's settings.")
     require_named_code(saved, asked, source)
-    saved = migrated(saved, declared(settings_class))
     return _without_launch(saved, settings_class, source / folder.CONFIG)
 
 

@@ -19,9 +19,9 @@ from pixelplay._run.source import Record, Source, recorded_source
 from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import declared, recorded
-from pixelplay._settings.files import as_yaml, read_settings
+from pixelplay._settings.files import as_yaml
 from pixelplay._settings.layers import as_given
-from pixelplay._settings.migration import migrated
+from pixelplay._settings.migration import read_saved
 from pixelplay._system import ranks
 from pixelplay._system.console import Warnings, warn
 
@@ -129,7 +129,7 @@ class Store:
 
     def _changed_settings(self) -> dict[str, Any]:
         kind = type(self._settings)
-        saved = migrated(read_settings(self.path / folder.CONFIG, kind), declared(kind))
+        saved = read_saved(self.path / folder.CONFIG, kind)
         before = recorded(as_given(kind, saved | {"observation": self._settings.observation}))
         return {
             name: {"from": before[name], "to": value}

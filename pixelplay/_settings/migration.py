@@ -1,9 +1,11 @@
 """Settings that an earlier release saved, in today's terms."""
 
 from collections.abc import Container
+from pathlib import Path
 from typing import Any
 
-from pixelplay._settings.fields import Declared
+from pixelplay._settings.fields import Declared, declared
+from pixelplay._settings.files import parse_mapping, read_mapping
 
 # For each setting that a release lacked, what its runs had. Neither a new default nor a preset's
 # new value may reach them.
@@ -45,6 +47,18 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
 def migrated(saved: dict[str, Any], known: Container[str]) -> dict[str, Any]:
     """A run's saved values, with those of the `known` settings that its release lacked."""
     return {name: value for name, value in _BEFORE_IT_EXISTED.items() if name in known} | saved
+
+
+def saved_texts(config: Path, known: Container[str]) -> dict[str, Any]:
+    """A run's config.yaml, less the newer settings that it does not use and a script lacks."""
+    unused = {name: str(value).lower() for name, value in _BEFORE_IT_EXISTED.items()}
+    texts = read_mapping(config)
+    return {key: text for key, text in texts.items() if key in known or unused.get(key) != text}
+
+
+def read_saved(config: Path, settings_class: type) -> dict[str, Any]:
+    known = declared(settings_class)
+    return migrated(parse_mapping(saved_texts(config, known), settings_class, config), known)
 
 
 def is_as_saved(values: dict[str, Any], known: dict[str, Declared]) -> bool:

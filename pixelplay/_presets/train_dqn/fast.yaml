@@ -27,6 +27,9 @@ pixels:
   resolution: 42x42
   center_input: true
 
+images:
+  n_step: 3  # where each step pays, later rewards are noise that a short run cannot outlast
+
 grids:
   center_input: true
 
