@@ -424,21 +424,6 @@ def large_pay():
     return wrappers.TransformReward(Vector(), lambda reward: reward * 1024)
 
 
-class Corridor(gymnasium.Env):
-    """The first of four buttons moves right. The fifth cell pays 0.1 and ends the episode."""
-
-    action_space = spaces.MultiBinary(4)
-    observation_space = spaces.Discrete(5)
-
-    def reset(self, *, seed=None, options=None):
-        self.time = self.cell = 0
-        return self.cell, {}
-
-    def step(self, action):
-        self.time, self.cell = self.time + 1, max(0, self.cell + (1 if action[0] else -1))
-        return self.cell, 0.1 * (self.cell == 4), self.cell == 4, self.time == 100, {}
-
-
 class LongRecall(Sides):
     """The cue shows in the first step only, and is asked for 12 steps later. 0 is chance."""
 

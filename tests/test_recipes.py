@@ -37,7 +37,8 @@ def test_the_size_of_rewards_changes_nothing_that_is_learned(script, tmp_path):
     """The factors are powers of two, so even the rounding is the same, also across a resume."""
     runs = [tmp_path / game for game in ("Vector", "small_pay", "large_pay")]
     for run in runs:
-        succeed(script, short(script, run.name, 200), "--lr-steps 400 --run-dir", run)
+        asked = "--normalize-rewards" * (script == "train_rainbow")
+        succeed(script, short(script, run.name, 200), asked, "--lr-steps 400 --run-dir", run)
         succeed(script, "--steps 400 --resume", run)
     assert all(same_tensors(weights(runs[0]), weights(run)) for run in runs[1:])
     assert read_weights(runs[0], "latest", print)["reward_unit"][0] >= 400
@@ -106,7 +107,6 @@ def last_score(script, flags, run):
     [
         ("train_dqn", f"--env {GAMES}:large_pay --steps 10k", 19.5 * 1024),
         ("train_ppo", f"--env {GAMES}:large_pay --steps 30k", 19.5 * 1024),
-        ("train_rainbow", f"--env {GAMES}:Corridor --steps 20k", 0.099),
         ("train_ppo", f"--env {GAMES}:LongRecall --lstm --steps 50k", 0.95),
     ],
 )

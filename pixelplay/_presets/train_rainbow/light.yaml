@@ -45,9 +45,6 @@ doom:
 
 vectors:
   steps: 100k
-  normalize_rewards: true
-  munchausen: false  # whose bonus for playing on can outweigh a goal
-  double: true
   lr: 2e-3
   batch_size: 128
   train_every: 8
