@@ -17,6 +17,7 @@ from helpers import (
     column,
     first_in_ci,
     make_games,
+    meta,
     rows,
     same_tensors,
     scores,
@@ -102,9 +103,11 @@ def test_a_normalisers_statistics_are_saved_held_still_and_resumed(script, flags
     expected = [float((reading - mean) / variance**0.5) for reading in (300, 700)]
     assert readings(pixelplay.load(run)) == pytest.approx(expected, abs=1e-4)
 
-    succeed(script, "--steps 1400 --resume", run)
+    before = meta(run)["step"]
+    succeed(script, f"--steps {before + 200} --resume", run)
     later = read_weights(run, "latest", print)["statistics"]
-    assert count < later["observation"][0] < count + 400
+    played = meta(run)["step"] - before  # and each reset shows one more observation
+    assert played <= later["observation"][0] - count < 1.2 * played
     assert later["reward"][0] > 500
 
 
