@@ -95,10 +95,10 @@ def score_summary(episodes: list[Episode]) -> dict[str, float]:
 def play_at_random(games: Any, steps: int) -> list[Step]:
     """Legal actions, from a stream of their own."""
     with own_draws(0, torch.device("cpu")):
-        return [_random_step(games) for _ in range(steps)]
+        return [random_step(games) for _ in range(steps)]
 
 
-def _random_step(games: Any) -> Step:
+def random_step(games: Any) -> Step:
     return games.step(
         random_actions(games.spec, torch.from_numpy(games.observation.extras)).numpy()
     )
@@ -108,7 +108,7 @@ def warn_if_unchanging(games: Any) -> None:
     """A renderer that is off gives a blank screen, on which training would run without a word."""
     first = games.observation.stack
     with own_draws(0, torch.device("cpu")):
-        steps = (_random_step(games) for _ in range(_STEPS_TO_CHANGE))
+        steps = (random_step(games) for _ in range(_STEPS_TO_CHANGE))
         if any((seen.stack != first).any() for s in steps for seen in (s.arrived, s.observation)):
             return
     what, advice = "observation", ""

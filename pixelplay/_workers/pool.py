@@ -13,10 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._errors import Interrupted, RunError, UsageError
+from pixelplay._play.evaluation import random_step
 from pixelplay._run.learner import Learner
 from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
@@ -24,7 +24,7 @@ from pixelplay._system import processes, ranks
 from pixelplay._system.console import warn
 from pixelplay._system.devices import MOST_USEFUL_THREADS
 from pixelplay._system.machine import allowed_cores
-from pixelplay._tensors import Inputs, TensorStep, random_actions
+from pixelplay._tensors import Inputs, TensorStep
 from pixelplay._workers import pooled_worker
 from pixelplay._workers.board import Board, Parked, Report
 from pixelplay._workers.pooled_worker import Place
@@ -91,9 +91,7 @@ def _calibrate(run: Run, learner: Learner) -> None:
     seen = []
     with learner.make_games(1, run.seed("games")) as games:
         for _ in range(min(_CALIBRATION_STEPS, 1 + run.settings.steps // (10 * run.ranks))):
-            actions = random_actions(games.spec, torch.from_numpy(games.observation.extras))
-            played = games.step(actions.numpy())
-            step = TensorStep.of(played, run.device)
+            step = TensorStep.of(random_step(games), run.device)
             seen.append(step.inputs)
             run.played(step)
     learner.calibrate(Inputs.cat(seen))
