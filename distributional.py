@@ -40,6 +40,7 @@ class RainbowNetwork(models.BaseNetwork):
         noise: float,
         layer_norm: bool,
         init: str,
+        zero_head: bool = False,
     ) -> None:
         """`count` is N. `noise` is the layers' first sigma times sqrt(inputs), or 0 for none."""
         super().__init__(encoder)
@@ -54,7 +55,10 @@ class RainbowNetwork(models.BaseNetwork):
 
         def stream(rows: int) -> _Stream:
             outputs = rows * (1 if head == "iqn" else count)
-            return _Stream(self.size, encoder.hidden_size, outputs, noise, layer_norm, init)
+            layers = _Stream(self.size, encoder.hidden_size, outputs, noise, layer_norm, init)
+            if zero_head:
+                models.zero_layer(layers.output.mean)
+            return layers
 
         self.action_stream = stream(self.spec.num_actions)
         self.value_stream = stream(1) if dueling else None

@@ -40,6 +40,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
 }
 _HIDDEN_AFTER_OWN = 256
 _SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
+_LEAST_RANGE = 0.01  # so that normalising does not blow up a number that only jitters
 _LEAST_VARIANCE = 0.02  # so that whitening does not blow up what hardly varies
 
 
@@ -54,7 +55,8 @@ class Encoder(nn.Module):
     def __init__(self, spec: GameSpec, settings: NetworkSettings, last_layer: bool = True) -> None:
         """Without its `last_layer`, it leaves a dense one of `hidden_size` units to the heads."""
         super().__init__()
-        self.spec, self._centers = spec, settings.center_input
+        self.spec, self._normalizes = spec, settings.normalize_input
+        self._centers = settings.center_input or settings.normalize_input
         self.own: nn.Module | None = None  # the user's, in place of the two below
         self.convolutions, self.dense = nn.Sequential(), nn.Sequential()
         if make := user_function(settings.network, "--network"):
@@ -67,8 +69,9 @@ class Encoder(nn.Module):
         # Buffers, so that the statistics are saved and copied with the weights.
         mixes = spec.pixels and settings.network != "mlp"
         self.register_buffer("input_mean", torch.zeros(1, *spec.stack_shape))
+        gain = torch.tensor(spec.input_scale or (1 / 255 if spec.pixels else 1.0))
         self.register_buffer(
-            "input_gain", torch.tensor(spec.input_scale or (1 / 255 if spec.pixels else 1.0))
+            "input_gain", gain.repeat(spec.stack_shape) if self._normalizes else gain
         )
         self.register_buffer("input_mix", torch.eye(spec.stack_shape[0] if mixes else 0))
         self.register_buffer("calibrated", torch.tensor(False))
@@ -114,7 +117,9 @@ class Encoder(nn.Module):
             inputs -= self.input_mean
         if self._whitens:
             return ((self.input_mix * self.input_gain) @ inputs.flatten(2)).view_as(inputs)
-        return inputs.mul_(self.input_gain)
+        inputs.mul_(self.input_gain)
+        # Symlog, because a number that leaves its early range must not drown the others.
+        return inputs.sign() * inputs.abs().log1p() if self._normalizes else inputs
 
     @property
     def needs_calibration(self) -> bool:
@@ -130,7 +135,12 @@ class Encoder(nn.Module):
         mean = screens.mean(0)
         spread = float((screens - mean).square().mean().sqrt())
         self.input_mean.copy_(torch.cat([mean] * self.spec.frame_stack))
-        if spread > 0:
+        if self._normalizes:
+            # Not the standard deviation, which would blow up a flag that is seldom set.
+            ranges = screens.amax(0) - screens.amin(0)
+            gains = torch.where(ranges > 0, 2 / ranges.clamp(min=_LEAST_RANGE), 1.0)
+            self.input_gain.copy_(gains.repeat(self.spec.frame_stack))
+        elif spread > 0:
             # A nearly still warm-up says too little.
             least = 4.0 if self.spec.pixels and not self.spec.input_scale else 1e-3
             self.input_gain.fill_(1 / max(_SPREADS_PER_UNIT * spread, least))

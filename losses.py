@@ -123,6 +123,15 @@ def categorical_terms(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
     return pick(log_probs, choices), -(log_probs.exp() * log_probs).sum(-1)
 
 
+def log_barriers(logits: Tensor) -> Tensor:
+    """logits [..., A] -> the mean of -log pi over the legal actions [...] (Agarwal et al. 2021).
+
+    Unlike the entropy's, its gradient does not vanish with an action's probability.
+    """
+    legal = logits != ILLEGAL
+    return -(logits.log_softmax(-1) * legal).sum(-1) / legal.sum(-1)
+
+
 def binomial_terms(n: Tensor, p_logits: Tensor, repeats: Tensor) -> tuple[Tensor, Tensor]:
     """Log-probability and approximate entropy of repeats = 1 + Binomial(n, p). All are [...].
 

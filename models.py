@@ -132,6 +132,7 @@ class DeepQNetwork(BaseNetwork):
         lstm_size: int = 0,
         repeats: Sequence[int] = (),
         shared_bias: bool = False,
+        zero_head: bool = False,
     ) -> None:
         super().__init__(encoder, lstm_size, repeats)
         self.num_outputs = self.spec.num_actions * max(1, len(self.repeat_lengths))
@@ -140,6 +141,9 @@ class DeepQNetwork(BaseNetwork):
         self.value_head = _head(self.size, hidden, 1) if dueling else None
         if shared_bias and not dueling:  # whose value is one already
             self.action_head = _SharedBias(self.size, self.num_outputs)
+        for head in (self.action_head, self.value_head):
+            if zero_head and head is not None:
+                zero_layer(head[-1] if isinstance(head, nn.Sequential) else head)
 
     def heads(self, features: Tensor) -> Tensor:
         q = self.action_head(features)
@@ -335,6 +339,11 @@ class OptionCriticNetwork(BaseNetwork):
 def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
     """What `heads` gave, of which a subclass may have added to the end."""
     return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def zero_layer(layer: nn.Module) -> None:
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
 
 
 def _lstm(inputs: int, size: int) -> nn.LSTMCell:

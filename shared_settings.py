@@ -109,6 +109,14 @@ class ReplaySettings(QLearningSettings):
 
 
 @dataclass(kw_only=True)
+class HeadSettings:
+    """The first values."""
+
+    zero_head: bool = setting(False, "Q starts at 0, because the max inflates random values until "
+                              "they outweigh a rare reward", fixed=True)
+
+
+@dataclass(kw_only=True)
 class RepeatSettings:
     """Learned action repeats."""
 
@@ -146,6 +154,17 @@ class ActorCriticSettings(WorkerSettings, PolicySettings):
         if self.center_policy_gradient and self.rollout * self.num_envs == 1:
             raise UsageError("--center-policy-gradient compares the steps of a batch, and this one "
                              "has a single step. Raise --rollout or --num-envs, or turn it off.")
+
+
+@dataclass(kw_only=True)
+class BarrierSettings(TrainingSettings):
+    """The log barrier."""
+
+    log_barrier: float = setting(0.0, "weight of the actions' mean -log probability, which keeps "
+                                 "all in use; it falls to 0 over --lr-steps", at_least=0)
+
+    def barrier_at(self, step: int) -> float:
+        return linear(self.log_barrier, 0.0, step, self.lr_steps)
 
 
 @dataclass(kw_only=True)

@@ -40,7 +40,7 @@ _FALLING_ENTROPY = (
 
 @dataclass(kw_only=True)
 class Settings(shared_settings.RepeatSettings, shared_settings.MemorySettings,
-               shared_settings.ActorCriticSettings):
+               shared_settings.ActorCriticSettings, shared_settings.BarrierSettings):
     """A3C."""
 
     presets: ClassVar[str] = "train_a3c"
@@ -97,6 +97,7 @@ class _Batch(NamedTuple):
     returns: Tensor
     entropy_weight: float
     repeat_entropy_weight: float
+    barrier_weight: float = 0.0
 
 
 def work(settings: Settings, worker: Worker) -> None:
@@ -142,6 +143,7 @@ def _with_returns(
         returns=returns,
         entropy_weight=_entropy_weight(settings, step),
         repeat_entropy_weight=repeat_weight,
+        barrier_weight=settings.barrier_at(step),
     )
 
 
@@ -154,6 +156,8 @@ def _a3c_loss(
     logits, values, *of_repeats = network.outputs(features, extras)
     log_probs, entropies = losses.categorical_terms(logits, batch.actions)
     bonuses = batch.entropy_weight * entropies
+    if batch.barrier_weight:
+        bonuses = bonuses - batch.barrier_weight * losses.log_barriers(logits)
     metrics = {"entropy": entropies.mean(), "mean_value": values.mean()}
 
     # FiGAR: the action and its repeat are one choice, so their log-probabilities add.

@@ -46,7 +46,8 @@ _FINAL_EPSILONS = {0.1: 0.4, 0.01: 0.3, 0.5: 0.3}  # each with its chance of bei
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.MemorySettings, WorkerSettings, shared_settings.QLearningSettings):
+class Settings(shared_settings.MemorySettings, shared_settings.HeadSettings, WorkerSettings,
+               shared_settings.QLearningSettings):
     """Asynchronous Q-learning."""
 
     presets: ClassVar[str] = "train_async_dqn"
@@ -101,6 +102,7 @@ def build_network(spec: GameSpec, settings: Settings) -> models.DeepQNetwork:
         encoders.Encoder(spec, settings),
         dueling=settings.dueling,
         lstm_size=settings.lstm_size if settings.lstm else 0,
+        zero_head=settings.zero_head,
     )
 
 

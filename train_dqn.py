@@ -49,7 +49,8 @@ _SHIFTS_START = (
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.RepeatSettings, shared_settings.ReplaySettings):
+class Settings(shared_settings.RepeatSettings, shared_settings.HeadSettings,
+               shared_settings.ReplaySettings):
     """Replay DQN."""
 
     presets: ClassVar[str] = "train_dqn"
@@ -85,6 +86,7 @@ def build_network(spec: GameSpec, settings: Settings) -> models.DeepQNetwork:
         dueling_size=settings.dueling_size,
         repeats=settings.repeats,
         shared_bias=settings.shared_bias,
+        zero_head=settings.zero_head,
     )
 
 

@@ -6,7 +6,7 @@ The defaults are those of Harb et al. 2018. See docs/option-critic.md.
 import functools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -36,7 +36,7 @@ _SHARED_HEADS = ("--shared-heads", lambda settings: settings.shared_heads)
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.ActorCriticSettings):
+class Settings(shared_settings.ActorCriticSettings, shared_settings.BarrierSettings):
     """Option-critic."""
 
     presets: ClassVar[str] = "train_option_critic"
@@ -70,7 +70,7 @@ class Settings(shared_settings.ActorCriticSettings):
         game = envs.describe(name)
         if game.family != "atari":
             return game
-        return replace(game, defaults=game.defaults | {"max_episode_frames": _ATARI_EPISODE_FRAMES})
+        return game.with_defaults(max_episode_frames=_ATARI_EPISODE_FRAMES)
 
 
 # fmt: on
@@ -88,7 +88,7 @@ def build_network(spec: GameSpec, settings: Settings) -> models.OptionCriticNetw
 
 
 class _Batch(NamedTuple):
-    """A rollout, ready for its loss. All but `states` are [T, B]."""
+    """A rollout, ready for its loss. Its tensors, but for `states`, are [T, B]."""
 
     states: Inputs  # the rollout's, time first, and then the next states not among them
     next_rows: Tensor  # where in `states` each step led; after a terminal, anywhere
@@ -98,6 +98,7 @@ class _Batch(NamedTuple):
     rewards: Tensor
     terminal: Tensor
     ended: Tensor
+    barrier_weight: float
 
 
 def work(settings: Settings, worker: Worker) -> None:
@@ -122,7 +123,7 @@ def work(settings: Settings, worker: Worker) -> None:
             # That last draw stands. Only its action is drawn again, from the updated policy.
             state = models.RunningOptions(**choice.details)
 
-            batch = _batch(rollout, torch.stack(switches))
+            batch = _batch(rollout, torch.stack(switches), settings.barrier_at(worker.step))
             worker.learn(_option_critic_loss, batch, **use.shares(batch.options))
 
 
@@ -134,14 +135,17 @@ def _update_is_due(rollout: rollouts.Rollout, switches: list[Tensor], settings: 
     return episode_ended or len(rollout) >= settings.max_rollout or (option_ended and long_enough)
 
 
-def _batch(rollout: rollouts.Rollout, switches: Tensor) -> _Batch:
+def _batch(rollout: rollouts.Rollout, switches: Tensor, barrier_weight: float = 0.0) -> _Batch:
     """`switches` [T, B]: the option ended after the step."""
     edges, total = rollout.edges(), switches.numel()
     next_rows = torch.arange(total, device=edges.device) + switches.shape[1]
     next_rows[edges] = total + torch.arange(len(edges), device=edges.device)
     states = Inputs.cat([*rollout.inputs, rollout.arrivals(edges)])
     fields = ("options", "actions", "rewards", "terminal", "ended")
-    return _Batch(states, next_rows.view_as(switches), switches, *map(rollout.stack, fields))
+    steps = {name: rollout.stack(name) for name in fields}
+    return _Batch(
+        states, next_rows.view_as(switches), switches, **steps, barrier_weight=barrier_weight
+    )
 
 
 def _option_critic_loss(
@@ -163,17 +167,18 @@ def _option_critic_loss(
         lambda_=settings.return_lambda,
     )
 
-    log_probs, entropies = losses.categorical_terms(all_logits[here, options], batch.actions)
+    logits = all_logits[here, options]
+    log_probs, entropies = losses.categorical_terms(logits, batch.actions)
+    bonuses = settings.entropy_weight * entropies
+    if batch.barrier_weight:
+        bonuses = bonuses - batch.barrier_weight * losses.log_barriers(logits)
     policy_losses, value_losses = losses.actor_critic_losses(log_probs, q, returns)
     next_betas = losses.pick(all_betas[following], options)
     termination_losses = losses.termination_losses(
         next_betas, next_q, next_values, terminal, settings.delib_cost + settings.margin_cost
     )
     loss = _LOSS_SCALE * torch.mean(
-        policy_losses
-        - settings.entropy_weight * entropies
-        + settings.critic_coef * value_losses
-        + termination_losses
+        policy_losses - bonuses + settings.critic_coef * value_losses + termination_losses
     )
     return loss, {
         "policy_loss": policy_losses.mean(),

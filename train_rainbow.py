@@ -18,6 +18,7 @@ from pixelplay import (
     PIXEL_FAMILIES,
     Choice,
     Columns,
+    GameInfo,
     GameSpec,
     Inputs,
     Learner,
@@ -55,7 +56,7 @@ _ANNEALED = ("--anneal-steps", lambda settings: settings.anneal_steps)
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.ReplaySettings):
+class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings):
     """Rainbow."""
 
     presets: ClassVar[str] = "train_rainbow"
@@ -65,8 +66,10 @@ class Settings(shared_settings.ReplaySettings):
                         choices=("scalar", "c51", "quantile", "iqn"))
     atoms: int = setting(51, "how many fixed values", at_least=2, at_most=10_000, fixed=True,
                          needs=_C51)
-    value_min: float = setting(-10.0, "the lowest of them", fixed=True, needs=_C51)
-    value_max: float = setting(10.0, "the highest of them", fixed=True, needs=_C51)
+    value_min: float = setting(-10.0, "the lowest of them; giving it turns --normalize-rewards off",
+                               fixed=True, needs=_C51, replaces="normalize_rewards")
+    value_max: float = setting(10.0, "the highest of them, likewise", fixed=True, needs=_C51,
+                               replaces="normalize_rewards")
     quantiles: int = setting(32, "how many quantiles are learned, or drawn for each state",
                              at_least=1, at_most=1000, fixed=True, needs=_QUANTILES)
     loss: str = setting("huber", "the scalar head's penalty on a TD error", needs=_SCALAR,
@@ -126,6 +129,12 @@ class Settings(shared_settings.ReplaySettings):
         if self.resolution and 2 * self.shift >= min(self.resolution):
             raise UsageError(f"--shift must be under half of the screen's {self.resolution}.")
 
+    @staticmethod
+    def describe_game(name: str) -> GameInfo:
+        """C51's range fits the returns of rewards that are clipped, or else normalised."""
+        game = envs.describe(name)
+        return game if game.family == "atari" else game.with_defaults(normalize_rewards=True)
+
     @property
     def longest_n(self) -> int:
         return max(self.n_step, self.n_step_start if self.anneal_steps else 0)
@@ -144,6 +153,7 @@ def build_network(spec: GameSpec, settings: Settings) -> distributional.RainbowN
         noise=settings.noisy_sigma * settings.noisy,
         layer_norm=settings.layer_norm != "off",
         init=settings.init,
+        zero_head=settings.zero_head,
     )
 
 
@@ -313,7 +323,7 @@ class _RangeWatch:
             warn(
                 f"{row['clipped_targets']:.1%} of the targets lie outside --value-min "
                 f"{self.settings.value_min:g} and --value-max {self.settings.value_max:g}, and are "
-                "clipped. Widen that range, lower --reward-scale, or use --head quantile."
+                "clipped. Widen that range, or add --normalize-rewards."
             )
 
 

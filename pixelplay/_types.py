@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,14 @@ class GameInfo:
         if found.defaults.get("observation") == self.defaults.get("observation"):
             return self  # with whatever a script has changed in it
         return found
+
+    def with_defaults(self, **defaults: Any) -> "GameInfo":
+        """The game, however it is read, with a script's own defaults."""
+        readings = {
+            name: reading if isinstance(reading, str) else reading.with_defaults(**defaults)
+            for name, reading in self.readings.items()
+        }
+        return replace(self, defaults=self.defaults | defaults, readings=readings)
 
     def answers_to(self, other_name: str) -> bool:
         """Whether this is the same game, allowing for other spellings and for moved files."""

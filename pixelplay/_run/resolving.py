@@ -15,7 +15,7 @@ from pixelplay._run import folder
 from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
-from pixelplay._settings.files import read_settings
+from pixelplay._settings.files import read_mapping, read_settings
 from pixelplay._settings.layers import Values, instantiate, merge
 from pixelplay._settings.migration import is_as_saved, migrated, read_saved, saved_texts
 from pixelplay._settings.presets import (
@@ -76,7 +76,10 @@ def idle_flags(
     known, chosen, sentences = declared(kind), set(flags), []
     for layer in files:
         if is_complete(layer, kind):
-            recipe = settings.preset and read_preset(presets, settings.preset, kind, game.family)
+            memory = {"lstm": getattr(settings, "lstm", False)}
+            recipe = settings.preset and read_preset(
+                presets, settings.preset, kind, game.family, memory
+            )
             basis: Values = {name: layer[name] for name in ("steps", "optimizer") if name in layer}
             usual = instantiate(kind, game, [recipe or {}, basis])
             layer = {name: value for name, value in layer.items() if value != getattr(usual, name)}
@@ -164,7 +167,9 @@ def resolve(
     # A saved run is whole. What a preset has gained since it was made must not reach it.
     recipe = {}
     if preset and (source is None or asked.get("checkpoint")):
-        recipe = read_preset(presets, preset, settings_class, game.family, asked.get("optimizer"))
+        recipe = read_preset(presets, preset, settings_class, game.family, asked)
+    if recipe.get("normalize_input") and asked.get("init_from"):
+        recipe["normalize_input"] = _normalized_its_input(Path(asked["init_from"]))
     if preset:
         lr_for = functools.partial(preset_lr, presets, preset, settings_class, game.family)
         last = next((layer for layer in (flags, *reversed(files), saved) if "lr" in layer), flags)
@@ -173,6 +178,12 @@ def resolve(
             asked["lr"] = lr_for(chosen["optimizer"])
     launch = {"resume": source and str(source), "run_dir": target}
     return instantiate(settings_class, game, [recipe, saved, asked, launch]), game
+
+
+def _normalized_its_input(parent: Path) -> bool:
+    """A parent's weights mean something only on the inputs that they learned from."""
+    folder.read_meta(parent)
+    return str(read_mapping(parent / folder.CONFIG).get("normalize_input")).lower() == "true"
 
 
 def reading_for(saved: Values, asked: Values) -> str | None:

@@ -39,9 +39,12 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     else:
         _load_what_fits(network, weights, parent, settings, config)
 
-    same_scale = str(config.get("center_input")).lower() == str(settings.center_input).lower()
-    if not same_scale:
-        warn(f"{parent} has another --center-input, so its weights expect other inputs.")
+    same_scale = True
+    for name in ("center_input", "normalize_input"):
+        if str(config.get(name, False)).lower() != str(getattr(settings, name)).lower():
+            same_scale = False
+            flag = f"--{name.replace('_', '-')}"
+            warn(f"{parent} has another {flag}, so its weights expect other inputs.")
     same_game = settings.describe_game(settings.env).answers_to(str(config.get("env")))
     if same_game:
         restore_statistics(settings, weights)
@@ -49,7 +52,9 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
         getattr(weights["network"].get(name), "shape", None) == tensor.shape
         for name, tensor in statistics.items()
     )
-    kept = weights["network"] if same_game and same_scale and same_shapes else statistics
+    # Another game's screens look otherwise, but a vector of the same size is a variant's.
+    alike = same_game or settings.normalize_input
+    kept = weights["network"] if alike and same_scale and same_shapes else statistics
     network.load_state_dict({name: kept[name] for name in statistics}, strict=False)
     return {"run": str(parent), "step": weights["step"]}
 

@@ -132,6 +132,9 @@ class NetworkSettings:
                                   "the last rows or columns unseen", fixed=True, needs=_OUR_ENCODER)
     center_input: bool = setting(False, "subtract the mean screen of early play and scale by "
                                  "its spread, in place of dividing by 255", fixed=True)
+    normalize_input: bool = setting(False, "centre and scale each number of a vector by its own "
+                                    "mean and range in early play", fixed=True,
+                                    families=("vectors",))
     init: str = setting("torch", "the encoder's first weights: PyTorch's, or He's, which are 2.4 "
                         "times as large and have no bias", choices=("torch", "he"), fixed=True,
                         needs=_OUR_ENCODER)

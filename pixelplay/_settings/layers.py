@@ -29,7 +29,7 @@ class Layered(abc.ABCMeta):
         recipe = {}
         if cls.presets and given.setdefault("preset", default_preset(cls.presets, game.family)):
             preset = given["preset"] = canonical_preset(cls.presets, given["preset"])
-            recipe = read_preset(cls.presets, preset, cls, game.family, given.get("optimizer"))
+            recipe = read_preset(cls.presets, preset, cls, game.family, given)
         return instantiate(cls, game, [recipe, given], **others)
 
 

@@ -13,8 +13,11 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
     # Since 5ab5b9a
     "widen_kernels": False,
     "normalize_rewards": False,
+    "normalize_input": False,
     "stack_padding": "repeat",
     "shared_bias": False,
+    "log_barrier": 0.0,
+    "zero_head": False,
     "epsilon_off_after": None,
     # Since 13e7199
     "observation": "legacy",

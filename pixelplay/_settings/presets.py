@@ -1,9 +1,10 @@
 """Named recipes: one YAML file each, under `pixelplay/_presets/SCRIPT/`.
 
-A preset is a settings file that may also have a `pixels` section and one for each game family,
-and may name another preset that it `extends`.
+A preset is a settings file that may also have sections for `recurrent` networks, for `pixels` and
+for each game family, and may name another preset that it `extends`.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +43,23 @@ def canonical_preset(script: str, name: str) -> str:
 
 
 def read_preset(
-    script: str, name: str, settings_class: type, family: str, optimizer: str | None = None
+    script: str,
+    name: str,
+    settings_class: type,
+    family: str,
+    chosen: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The values that a preset gives for a game of this family, and for the user's `optimizer`."""
+    """The values that a preset gives for a game of this family, beside the user's `chosen` ones."""
     known = declared(settings_class)
     values: dict[str, Any] = {}
-    sections = _sections(script, name, family)
+    chosen = chosen or {}
+    sections = _sections(script, name, family, recurrent=bool(chosen.get("lstm")))
     if lacking := sorted({key for _, texts in sections for key in texts} - known.keys()):
         warn(f"preset {name} also sets {', '.join(lacking)}, which this script does not have.")
     for path, texts in sections:
         # A copied script may have dropped some.
         values |= parse_mapping({k: texts[k] for k in texts if k in known}, settings_class, path)
-    if optimizer:
+    if optimizer := chosen.get("optimizer"):
         values["lr"] = preset_lr(script, name, settings_class, family, optimizer)
     return {
         k: value for k, value in values.items() if family in (known[k].rules.families or FAMILIES)
@@ -71,11 +77,16 @@ def preset_lr(script: str, name: str, settings_class: type, family: str, optimiz
     return rates.get(optimizer, rates.get("adam", lr))
 
 
-def _sections(script: str, name: str, family: str) -> list[tuple[Path, dict[str, Any]]]:
-    """Those that apply to the family, as text and with their files. Later ones win."""
+def _sections(
+    script: str, name: str, family: str, recurrent: bool = False
+) -> list[tuple[Path, dict[str, Any]]]:
+    """Those that apply, as text and with their files. Later ones win."""
     path = _FOLDER / script / f"{name}.yaml"
     texts = read_mapping(path)
     parent = texts.pop("extends", None)
-    sections = {section: texts.pop(section, {}) for section in ("pixels", *FAMILIES)}
-    own = [texts, sections["pixels"] if family in PIXEL_FAMILIES else {}, sections[family]]
-    return [*(_sections(script, parent, family) if parent else []), *((path, each) for each in own)]
+    applies = {"recurrent": recurrent, "pixels": family in PIXEL_FAMILIES}
+    applies |= {each: each == family for each in FAMILIES}
+    sections = {section: texts.pop(section, {}) for section in applies}
+    own = [texts, *(sections[section] for section in applies if applies[section])]
+    inherited = _sections(script, parent, family, recurrent) if parent else []
+    return [*inherited, *((path, each) for each in own)]

@@ -15,6 +15,10 @@ clip_type: global
 log_every: 10k
 save_every: 100k
 
+recurrent:
+  rollout: 20  # a memory is learned only from a cue in the same rollout
+  num_envs: 8
+
 pixels:
   network: small
   resolution: 42x42
@@ -26,12 +30,22 @@ atari:
   entropy_end_fraction: 0.1  # or points are lost by chance to the end
 
 doom:
+  normalize_rewards: true
   resolution: 30x40
   num_envs: 8
 
-vectors:
-  steps: 200k
+images:
   normalize_rewards: true
+  log_barrier: 0.03  # or the policy settles before it has seen what a small cue means
+
+grids:
+  steps: 500k
+  normalize_rewards: true
+
+vectors:
+  steps: 300k
+  normalize_rewards: true
+  normalize_input: true
   lr_end_fraction: 0.02
 
 flappy:

@@ -20,6 +20,9 @@ clip_type: global
 log_every: 10k
 save_every: 100k
 
+recurrent:
+  rollout: 20  # a memory is learned only from a cue in the same rollout
+
 pixels:
   network: small
   resolution: 42x42
@@ -37,11 +40,36 @@ atari:
   lr_end_fraction: 0.01  # not 0, so that a run can be made longer
 
 doom:
+  normalize_rewards: true
   resolution: 30x40
 
-vectors:
-  steps: 200k
+images:
   normalize_rewards: true
+  zero_head: true
+  epsilon_end: 0.05
+  epsilon_fraction: 0.3
+
+grids:
+  steps: 500k
+  normalize_rewards: true
+  center_input: true
+  zero_head: true
+  num_envs: 16
+  rollout: 32
+  return_lambda: 0.9
+  passes: 2
+  batch_size: 128
+  loss_reduction: mean
+  epsilon_end: 0.05
+  epsilon_fraction: 0.3
+  lr: 3e-4  # or the updates' noise is larger than the cost of a wasted step
+  lr_end_fraction: 0.02
+
+vectors:
+  steps: 300k
+  normalize_rewards: true
+  normalize_input: true
+  zero_head: true
   num_envs: 16
   rollout: 32  # with short ones, a goal that was found is soon forgotten
   passes: 2

@@ -28,9 +28,13 @@ pixels:
   center_input: true
 
 images:
+  normalize_rewards: true
+  zero_head: true
   n_step: 3  # where each step pays, later rewards are noise that a short run cannot outlast
 
 grids:
+  normalize_rewards: true
+  zero_head: true
   center_input: true
 
 atari:
@@ -40,20 +44,24 @@ atari:
   shift_starts: 200k
 
 doom:
+  normalize_rewards: true
   resolution: 30x40
 
 vectors:
-  steps: 100k
+  steps: 250k
   normalize_rewards: true
-  replay_size: 20k  # n-step returns of much older policies hold the values back
+  normalize_input: true
+  zero_head: true
+  replay_size: 50k  # n-step returns of much older policies hold the values back
   prioritized: false
   loss: squared
   lr: 2e-3
+  lr_end_fraction: 0.02
   batch_size: 128
-  train_every: 8
   learning_starts: 1k
-  target_every: 256
-  epsilon_steps: 5k
+  target_every: 512
+  epsilon_steps: 30k
+  exploration_hold: 100
 
 flappy:
   frame_skip: 3

@@ -28,6 +28,7 @@ atari:
   steps: 1.5M
 
 doom:
+  normalize_rewards: true
   resolution: 30x40
   num_envs: 8
   own_head_scale: 1
@@ -36,9 +37,18 @@ doom:
   num_options: 8
   delib_cost: 0.01
 
-vectors:
-  steps: 200k
+images:
   normalize_rewards: true
+  log_barrier: 0.03  # or the policy settles before it has seen what a small cue means
+
+grids:
+  steps: 500k
+  normalize_rewards: true
+
+vectors:
+  steps: 300k
+  normalize_rewards: true
+  normalize_input: true
   lr_end_fraction: 0.02
 
 flappy:

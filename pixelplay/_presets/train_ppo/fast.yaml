@@ -19,11 +19,21 @@ pixels:
   center_input: true
 
 doom:
+  normalize_rewards: true
   resolution: 30x40
 
-vectors:
-  steps: 200k
+images:
   normalize_rewards: true
+
+grids:
+  steps: 500k
+  normalize_rewards: true
+
+vectors:
+  steps: 300k
+  normalize_rewards: true
+  normalize_input: true
+  lr_end_fraction: 0.02
   rollout: 64
   epochs: 8
   return_lambda: 0.95

@@ -30,7 +30,15 @@ pixels:
   resolution: 42x42
   center_input: true
 
+images:
+  normalize_rewards: true
+  zero_head: true
+  munchausen_temperature: 0.003  # or the entropy of playing on can outweigh a goal
+
 grids:
+  normalize_rewards: true
+  zero_head: true
+  munchausen_temperature: 0.003
   center_input: true
 
 atari:
@@ -40,17 +48,30 @@ atari:
   hold_after: 200
 
 doom:
+  normalize_rewards: true
   resolution: 30x40
   anneal_steps: 30k
 
 vectors:
-  steps: 100k
+  steps: 250k
+  normalize_rewards: true
+  normalize_input: true
+  zero_head: true
+  # Where chance decides the reward, quantiles and priorities bias the values, and Munchausen
+  # keeps an action that was lucky early.
+  munchausen: false
+  double: true
+  head: scalar
+  loss: squared
+  prioritized: false
+  replay_size: 50k
   lr: 2e-3
+  lr_end_fraction: 0.02
   batch_size: 128
-  train_every: 8
   learning_starts: 1k
-  target_every: 256
-  epsilon_steps: 5k
+  target_every: 512
+  epsilon_steps: 30k
+  exploration_hold: 100
   anneal_steps: 10k
 
 flappy:
