@@ -6,6 +6,7 @@ median beside its target and the score of RL Baselines3 Zoo, whose settings are 
 
 import argparse
 import importlib.util
+import itertools
 import statistics
 import subprocess
 import sys
@@ -16,22 +17,23 @@ import yaml
 from measuring import command, machine, rows, save
 
 _SCRIPTS = ("dqn", "rainbow", "ppo", "a3c", "async_dqn", "option_critic")
-_RECIPE = "--preset fast --device cpu --eval-every 10M --eval-episodes 200"
+_RECIPE = "--preset fast --device cpu --eval-every 10M --eval-episodes"
 
 
 class _Game(NamedTuple):
     env: str
-    target: float
+    target: float | None  # None for a game that no recipe was tuned on
     scripts: tuple[str, ...] = _SCRIPTS
     zoo: tuple[tuple[str, float], ...] = ()
     package: str = "gymnasium"
     factor: float = 1  # of its rewards, which is divided out of the scores
+    episodes: int = 100  # in the evaluation
 
 
 _GAMES = {
     "cartpole": _Game("CartPole-v1", 490),
     "acrobot": _Game("Acrobot-v1", -95, zoo=(("dqn", -76.6), ("ppo", -73.5))),
-    "frozenlake": _Game("FrozenLake-v1", 0.68),
+    "frozenlake": _Game("FrozenLake-v1", 0.68, episodes=1000),
     "doorkey": _Game("MiniGrid-DoorKey-5x5-v0", 0.9, zoo=(("ppo", 0.96),), package="minigrid"),
     "lunarlander": _Game(
         "LunarLander-v3", 200, _SCRIPTS[:3], (("dqn", 154), ("ppo", 242)), package="Box2D"
@@ -47,6 +49,11 @@ _GAMES |= {
     )
     for name in ("cartpole", "acrobot", "frozenlake")
     for size, factor in (("small", 0.001), ("large", 1000))
+}
+_GAMES |= {
+    "unlock": _Game("MiniGrid-Unlock-v0", None, zoo=(("ppo", 0.96),), package="minigrid"),
+    "spaceinvaders": _Game("MinAtar/SpaceInvaders-v1", None, package="minatar"),
+    "cliffwalking": _Game("CliffWalking-v1", None),
 }
 
 
@@ -66,7 +73,7 @@ def main() -> int:
     add("--out", type=Path, required=True, metavar="DIR", help="for the runs")
     add("--scripts", nargs="+", choices=_SCRIPTS, default=_SCRIPTS)
     add("--games", nargs="+", choices=_GAMES, default=list(_GAMES))
-    add("--seeds", nargs="+", type=int, default=[21, 22, 23], help="the default were not tuned on")
+    add("--seeds", nargs="+", type=int, default=[41, 42, 43], help="the default were not tuned on")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
 
@@ -74,22 +81,27 @@ def main() -> int:
     for game in (game for game in games.values() if not importlib.util.find_spec(game.package)):
         parser.error(f"{game.env} needs the package {game.package}")
     results, lines = machine(), []
-    for script in arguments.scripts:
-        played = {name: game for name, game in games.items() if script in game.scripts}
+    for script, episodes in itertools.product(arguments.scripts, (100, 1000)):
+        played = {
+            name: game
+            for name, game in games.items()
+            if script in game.scripts and game.episodes == episodes
+        }
         if not played:
             continue
-        out = arguments.out / script
+        out = arguments.out / f"{script}-{episodes}"
         grid = ["--env", *(game.env for game in played.values())]
         grid += ["--seeds", *map(str, arguments.seeds), "--cores-per-run", "1"]
-        words = command("sweep", f"train_{script} --out", out, *grid, "--", *_RECIPE.split())
+        recipe = [*_RECIPE.split(), str(episodes)]
+        words = command("sweep", f"train_{script} --out", out, *grid, "--", *recipe)
         if status := subprocess.run(words).returncode:
             return status
         for name, game in played.items():
             scores = results[f"{script} {name}"] = _scores(out, game, arguments.seeds)
             median, listed = statistics.median(scores), ", ".join(f"{s:.4g}" for s in scores)
+            verdict = "" if game.target is None else "met" if median >= game.target else "MISSED"
             lines.append(
-                f"{name:18}{script:15}{median:9.4g}{game.target:9g}"
-                f"{'met' if median >= game.target else 'MISSED':>8}"
+                f"{name:18}{script:15}{median:9.4g}{game.target or '':>9}{verdict:>8}"
                 f"{dict(game.zoo).get(script, ''):>8}  {listed}"
             )
     print(f"{'game':18}{'script':15}{'median':>9}{'target':>9}{'Zoo':>16}  seeds")
