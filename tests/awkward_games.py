@@ -436,3 +436,29 @@ class LongRecall(Sides):
         self.time += 1
         asked = self.time == 13
         return self.observe(), (2.0 * (action == self.side) - 1) * asked, asked, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """The first of four buttons moves right. The fifth cell pays 0.1 and ends the episode."""
+
+    action_space = spaces.MultiBinary(4)
+    observation_space = spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.cell = 0
+        return self.cell, {}
+
+    def step(self, action):
+        self.time, self.cell = self.time + 1, max(0, self.cell + (1 if action[0] else -1))
+        arrived = self.cell == 4
+        return self.cell, 0.1 * arrived, arrived, self.time == 100, {}
+
+
+class Instruments(Sides):
+    """The cue is a tenth wide, beside noise in the thousands and a constant."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float32)
+
+    def observe(self):
+        return np.array([5 + self.side / 10, self.np_random.uniform(0, 5000), 7], np.float32)

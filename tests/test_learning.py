@@ -31,8 +31,7 @@ def test_fast_solves_cartpole(script, seed, run):
         ("train_dqn", REPLAY),
         ("train_async_dqn", "--workers 1 --rollout 3 --target-every 20"),
         ("train_a3c", "--workers 1 --rollout 3"),
-        # With more, one that is seldom chosen keeps a stale value, in about one seed of ten.
-        ("train_option_critic", "--workers 1 --rollout 3 --num-options 1"),
+        ("train_option_critic", "--workers 1 --rollout 3 --preset fast --no-normalize-rewards"),
         ("train_ppo", "--rollout 3 --minibatches 1"),
         ("train_rainbow", f"{REPLAY} --head scalar"),
         ("train_rainbow", f"{REPLAY} --head c51 --value-min -5 --value-max 20"),

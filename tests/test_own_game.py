@@ -145,9 +145,9 @@ def test_a_mask_over_the_parts_of_an_action_is_one_over_their_combinations():
 def test_it_learns(script, game, run, tmp_path):
     smaller = "" if game == "Planes" else "--resolution 12x12"
     steps = (4000 if script in REPLAY_SCRIPTS else 20_000) * (3 if game == "Goal" else 1)
-    # These games pay at once, so later rewards are only noise, which so short a run cannot outlast.
-    horizon = {"train_dqn": "", "train_rainbow": "--anneal-steps 2k"}.get(script, "--gamma 0")
-    succeed(script, short(script, game, steps), smaller, horizon, "--run-dir", run)
+    own = "" if script == "train_ppo" else soon(script, "--replay-size 2k --learning-starts 100")
+    flags = f"--env '{GAMES}:{game}' --num-envs 4 --steps {steps} {smaller} --run-dir"
+    succeed(script, QUIET, own, flags, run)
     assert scores(tmp_path, run, "--greedy")["mean"] >= 18
 
 

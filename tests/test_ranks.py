@@ -93,11 +93,9 @@ def test_every_script_keeps_its_weights_identical_and_learns(tmp_path):
         "train_rainbow": "--learning-starts 100 --replay-size 2k --target-every 100 --n-step 1",
         "train_ppo": "--rollout 10 --epochs 2 --minibatches 2",
         # With one environment, the ranks' rollouts differ in length.
-        "train_option_critic": "--num-envs 1 --num-options 2 --entropy-weight 0.1",
+        "train_option_critic": "--num-envs 1 --entropy-weight 0.1",
     }
-    flags = (
-        f"--env '{toy('Match')}' --gamma 0 --hidden-size 32 --num-envs 4 --seed 1 --center-input"
-    )
+    flags = f"--env '{toy('Match')}' --hidden-size 32 --num-envs 4 --seed 1 --center-input"
     flags += " --optimizer adam --lr 0.01 --steps 3200 --eval-every 1600 --threads 1 --device cpu"
     flags += " --layer-norm dense"
     commands = [(script, f"{flags} {own[script]} --run-dir {script}") for script in SCRIPTS]

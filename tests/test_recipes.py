@@ -1,5 +1,7 @@
 """A plain command learns a vector game, whatever the size of its rewards."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -21,7 +23,7 @@ from helpers import (
 import pixelplay
 from pixelplay import GameSpec, Inputs
 from pixelplay._run.checkpoints import read_weights
-from pixelplay.scripts import envs, replay, train_ppo
+from pixelplay.scripts import envs, losses, replay, train_a3c, train_ppo, train_rainbow
 
 GAMES = ROOT / "tests/awkward_games.py"
 QUIET = "--seed 1 --threads 1 --device cpu"
@@ -37,8 +39,7 @@ def test_the_size_of_rewards_changes_nothing_that_is_learned(script, tmp_path):
     """The factors are powers of two, so even the rounding is the same, also across a resume."""
     runs = [tmp_path / game for game in ("Vector", "small_pay", "large_pay")]
     for run in runs:
-        asked = "--normalize-rewards" * (script == "train_rainbow")
-        succeed(script, short(script, run.name, 200), asked, "--lr-steps 400 --run-dir", run)
+        succeed(script, short(script, run.name, 200), "--lr-steps 400 --run-dir", run)
         succeed(script, "--steps 400 --resume", run)
     assert all(same_tensors(weights(runs[0]), weights(run)) for run in runs[1:])
     assert read_weights(runs[0], "latest", print)["reward_unit"][0] >= 400
@@ -56,6 +57,13 @@ def test_the_unit_is_the_returns_standard_deviation_or_the_largest_reward():
     assert (steps[0].reward_unit, steps[0].rewards.tolist()) == (3, [1, 1])
     assert steps[-1].reward_unit == pytest.approx(np.std(returns))
     assert steps[-1].rewards == pytest.approx(3 / np.std(returns))
+
+
+def test_a_steady_pay_keeps_the_returns_within_eight_units():
+    settings = train_ppo.Settings(env=f"{GAMES}:Treadmill", num_envs=1, gamma=0.9)
+    with envs.make_for_training(settings, [1]) as games:
+        *_, last = (games.step(np.array([0])) for _ in range(400))
+    assert last.reward_unit == pytest.approx(10 / 8)
 
 
 def test_a_replay_gives_old_rewards_in_the_newest_unit_also_when_resumed():
@@ -95,9 +103,65 @@ def test_a_game_without_pictures_gets_fast_and_says_so(game, flags, preset, run,
         assert train_ppo.Settings(env=f"{GAMES}:{game}").preset == preset
 
 
+@pytest.mark.parametrize(
+    ("given", "normalises"),
+    [
+        ({"env": "CartPole-v1"}, True),
+        ({"env": f"{GAMES}:Planes", "observation": "vector"}, True),
+        ({"env": "CartPole-v1", "value_max": 100}, False),
+        ({"env": "Pong"}, False),
+    ],
+)
+def test_c51_has_normalised_rewards_unless_they_are_clipped_or_it_has_a_range(given, normalises):
+    assert train_rainbow.Settings(preset=None, **given).normalize_rewards == normalises
+
+
+def test_a_presets_recurrent_section_follows_the_flag(capsys):
+    assert train_a3c.Settings(env="CartPole-v1").rollout == 5
+    assert train_a3c.Settings(env="CartPole-v1", lstm=True).rollout == 20
+    succeed("train_a3c", "--env CartPole-v1 --lstm --print-config")
+    assert "\nrollout: 20\n" in capsys.readouterr().out
+
+
+def test_each_number_of_a_vector_gets_its_own_scale_and_outliers_are_squashed():
+    settings = train_ppo.Settings(env=f"{GAMES}:Instruments")
+    encoder = train_ppo.build_network(envs.spec(settings), settings).encoder
+    encoder.calibrate(Inputs(torch.tensor([[5.0, 0, 7], [5.1, 5000, 7]]), torch.zeros(2, 0)))
+    prepared = encoder._normalize(torch.tensor([[5.1, 0, 7], [5.05, 252_500, 9]]))
+    assert prepared.numpy() == pytest.approx(np.log([[2, 1 / 2, 1], [1, 101, 3]]), abs=1e-4)
+
+
+@pytest.mark.parametrize("flag", ["--normalize-input", "--no-normalize-input"])
+def test_a_warm_start_on_another_game_sees_its_input_as_the_parent_did(flag, run, tmp_path):
+    succeed("train_dqn", short("train_dqn", "Vector", 200), flag, "--run-dir parent")
+    succeed("train_dqn", short("train_dqn", "Steady", 200), "--seed 2 --lr 1e-30",
+            "--init-from parent --run-dir", run)  # fmt: skip
+    inputs = torch.eye(2), torch.zeros(2, 0)
+    parent, child = (pixelplay.load(each).network(*inputs) for each in (tmp_path / "parent", run))
+    assert parent.abs().min() > 0
+    assert torch.allclose(child, parent)
+
+
+@pytest.mark.parametrize("script", ["train_dqn", "train_async_dqn", "train_rainbow"])
+def test_a_zero_head_values_everything_at_zero(script):
+    module = importlib.import_module(script)
+    for zero_head in (True, False):
+        settings = module.Settings(env=f"{GAMES}:Vector", zero_head=zero_head)
+        network = module.build_network(envs.spec(settings), settings)
+        assert network.values(Inputs(torch.eye(2), torch.zeros(2, 0)), None).any() != zero_head
+
+
+def test_the_log_barrier_pulls_up_a_lost_action_and_ignores_an_illegal_one():
+    logits = torch.tensor([0.0, -30.0, 5.0], requires_grad=True)
+    barrier = losses.log_barriers(losses.masked(logits, torch.tensor([True, True, False])))
+    barrier.backward()
+    assert barrier.item() == pytest.approx(15)
+    assert logits.grad.tolist() == pytest.approx([0.5, -0.5, 0])
+
+
 def last_score(script, flags, run):
     workers = "--workers 1" * (script in WORKER_SCRIPTS)
-    succeed(script, QUIET, workers, "--eval-every 10M --eval-episodes 200", flags, "--run-dir", run)
+    succeed(script, QUIET, workers, "--eval-every 10M", flags, "--run-dir", run)
     return column(run, "evaluations", "mean")[-1]
 
 
@@ -105,10 +169,42 @@ def last_score(script, flags, run):
 @pytest.mark.parametrize(
     ("script", "flags", "least"),
     [
+        *((script, "--env FrozenLake-v1 --eval-episodes 1000", 0.68) for script in SCRIPTS),
+        ("train_async_dqn", "--env Acrobot-v1", -95),
+        ("train_dqn", "--env MountainCar-v0", -115),
+        ("train_dqn", "--env CartPole-v1 --steps 100k", 490),
+        ("train_ppo", "--env CartPole-v1 --steps 100k", 490),
         ("train_dqn", f"--env {GAMES}:large_pay --steps 10k", 19.5 * 1024),
+        ("train_dqn", f"--env {GAMES}:small_pay --steps 10k", 19.5 / 1024),
         ("train_ppo", f"--env {GAMES}:large_pay --steps 30k", 19.5 * 1024),
+        ("train_ppo", f"--env {GAMES}:small_pay --steps 30k", 19.5 / 1024),
+        ("train_dqn", f"--env {GAMES}:Instruments --steps 10k", 19.5),
         ("train_ppo", f"--env {GAMES}:LongRecall --lstm --steps 50k", 0.95),
+        ("train_a3c", f"--env {GAMES}:LongRecall --lstm --steps 200k", 0.95),
+        ("train_async_dqn", f"--env {GAMES}:LongRecall --lstm --steps 200k", 0.95),
     ],
 )
 def test_it_learns(script, flags, least, run):
-    assert last_score(script, flags, run) >= least
+    assert last_score(script, f"--eval-episodes 100 {flags}", run) >= least
+
+
+@pytest.mark.slow
+def test_asynchronous_q_opens_the_door(run):
+    pytest.importorskip("minigrid")
+    flags = "--env MiniGrid-DoorKey-5x5-v0 --eval-episodes 100"
+    assert last_score("train_async_dqn", flags, run) >= 0.9
+
+
+@pytest.mark.slow
+def test_rainbow_keeps_going_to_a_goal_that_pays_little(run):
+    last_score("train_rainbow", f"--env {GAMES}:Corridor --steps 32k --eval-every 8k", run)
+    assert column(run, "evaluations", "mean") == pytest.approx([0.1] * 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["--head c51", "--preset none --learning-starts 1k"])
+def test_c51s_range_fits_cartpoles_returns(flags, run):
+    last_score("train_rainbow", f"--env CartPole-v1 --steps 40k {flags}", run)
+    assert max(column(run, "progress", "clipped_targets")) < 0.01
+    q, unit = (column(run, "progress", name)[-1] for name in ("mean_q", "reward_unit"))
+    assert q * unit > 10
