@@ -156,7 +156,7 @@ def _a3c_loss(
     logits, values, *of_repeats = network.outputs(features, extras)
     log_probs, entropies = losses.categorical_terms(logits, batch.actions)
     bonuses = batch.entropy_weight * entropies
-    if batch.barrier_weight:
+    if settings.log_barrier:
         bonuses = bonuses - batch.barrier_weight * losses.log_barriers(logits)
     metrics = {"entropy": entropies.mean(), "mean_value": values.mean()}
 

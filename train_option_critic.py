@@ -170,7 +170,7 @@ def _option_critic_loss(
     logits = all_logits[here, options]
     log_probs, entropies = losses.categorical_terms(logits, batch.actions)
     bonuses = settings.entropy_weight * entropies
-    if batch.barrier_weight:
+    if settings.log_barrier:
         bonuses = bonuses - batch.barrier_weight * losses.log_barriers(logits)
     policy_losses, value_losses = losses.actor_critic_losses(log_probs, q, returns)
     next_betas = losses.pick(all_betas[following], options)
