@@ -26,7 +26,7 @@ test-slow: .venv/.installed-dev
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports
+	PATH="$(CURDIR)/$(BIN):$$PATH" tools/lint-imports
 	$(BIN)/mypy
 
 $(BIN)/python:

@@ -1,4 +1,4 @@
-"""Heads, and the networks made of them. A network's `choose` is the one place where it acts.
+"""The networks: each is a `BaseNetwork` with `heads`, and a way to `choose_from` their outputs.
 
 All are plain `nn.Module`s over tensors, called as `network(frames, extras)`.
 Shapes: T is time, B the batch, A the actions and O the options.
@@ -10,112 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pixelplay import ILLEGAL, Choice, Inputs, released_names
+from pixelplay import Choice
 from pixelplay.scripts import encoders, exploration, losses
+from pixelplay.scripts.base_network import BaseNetwork, as_tuple, zero_layer
 
 _MOST_REPEATS = 100_000
-_LONGEST_SPAN = 50  # steps, that an LSTM's units start by remembering for
-
-
-class BaseNetwork(nn.Module):
-    """An encoder and an optional LSTM. A subclass adds `heads`, and `choose_from` their outputs."""
-
-    output_names: Sequence[str] = ()  # of what `heads` gives, for an ONNX file
-    repeat_lengths: Tensor
-
-    def __init__(
-        self, encoder: encoders.Encoder, lstm_size: int = 0, repeats: Sequence[int] = ()
-    ) -> None:
-        """`repeats` are the frames that an action may be held for; a single N means 1 to N."""
-        super().__init__()
-        self.spec, self.encoder = encoder.spec, encoder
-        self.size = lstm_size or encoder.size
-        self.lstm = _lstm(encoder.size, lstm_size) if lstm_size else None
-        lengths = range(1, repeats[0] + 1) if len(repeats) == 1 else sorted(set(repeats))
-        self.register_buffer("repeat_lengths", torch.tensor(lengths).long(), persistent=False)
-
-    def heads(self, features: Tensor) -> Any:
-        """A tensor, or a tuple of them, for features [..., size]."""
-        raise NotImplementedError
-
-    def choose_from(
-        self, outputs: Any, state: Any, epsilon: exploration.Epsilon, greedy: bool
-    ) -> Choice:
-        """From what `heads` gave. `state` is the one to pass on."""
-        raise NotImplementedError
-
-    def mask(self, outputs: Any, legal: Tensor) -> Any:
-        """What `heads` gave, with ILLEGAL for the actions that are not `legal` [..., A]."""
-        raise NotImplementedError
-
-    def outputs(self, features: Tensor, extras: Tensor | None) -> Any:
-        """`heads`, and the game's action mask if it has one. Extras are [..., num_extras]."""
-        outputs = self.heads(features)
-        return self.mask(outputs, self.spec.legal(extras)) if self.spec.masked else outputs
-
-    def _legal_in(self, scores: Tensor) -> Tensor | None:
-        return scores != ILLEGAL if self.spec.masked else None
-
-    def values_from(self, outputs: Any) -> Tensor:
-        """Q [B, A] or [B, O], or V [B], from what `heads` gave."""
-        raise NotImplementedError
-
-    def forward(
-        self, frames: Tensor, extras: Tensor | None = None, memory: Tensor | None = None
-    ) -> Any:
-        """What `heads` gives and, with an LSTM, the next memory [B, 2, size] after it."""
-        features, memory = self._remember(self.encoder(frames, extras), memory)
-        outputs = self.outputs(features, extras)
-        if memory is None:
-            return outputs
-        return *as_tuple(outputs), memory
-
-    def choose(
-        self, inputs: Inputs, state: Any, epsilon: exploration.Epsilon = 0.0, greedy: bool = False
-    ) -> Choice:
-        """Actions [B]. With chance `epsilon` ([] or [B]) one is uniformly random.
-
-        `greedy` takes the likeliest of whatever the network would otherwise draw.
-        """
-        features, state = self._remember(self.encoder(*inputs), state)
-        return self.choose_from(self.outputs(features, inputs.extras), state, epsilon, greedy)
-
-    def values(self, inputs: Inputs, state: Any = None) -> Tensor:
-        return self.values_from(self.outputs(self.features(inputs, state), inputs.extras))
-
-    def initial_state(self, count: int) -> Any:
-        """What `choose` remembers at an episode's start: the LSTM's [B, 2, size], or None."""
-        return None if self.lstm is None else self.lstm.bias_hh.new_zeros(count, 2, self.size)
-
-    def restart(self, state: Any, ended: Tensor) -> Any:
-        """`state`, forgotten for the environments whose episode has `ended` [B]."""
-        return None if state is None else state * ~ended[:, None, None]
-
-    def _remember(self, features: Tensor, state: Any) -> tuple[Tensor, Any]:
-        if self.lstm is None:
-            return features, state
-        output, cell = self.lstm(features, None if state is None else state.unbind(1))
-        return output, torch.stack([output, cell], dim=1)
-
-    def features(self, inputs: Inputs, state: Any = None) -> Tensor:
-        """[B, size], for one step from `state`."""
-        return self._remember(self.encoder(*inputs), state)[0]
-
-    def unroll(self, inputs: Inputs, state: Any, ended: Tensor) -> Tensor:
-        """[T, B, size], from inputs [T * B], the first `state` and episode ends [T, B]."""
-        encoded = self.encoder(*inputs).unflatten(0, ended.shape)
-        if self.lstm is None:
-            return encoded
-        outputs = []
-        for features, ends in zip(encoded, ended, strict=True):
-            output, state = self._remember(features, state)
-            outputs.append(output)
-            state = self.restart(state, ends)
-        return torch.stack(outputs)
-
-    def repeat_indices(self, repeats: Tensor) -> Tensor:
-        """Where each of repeats [...] stands in `repeat_lengths`."""
-        return torch.searchsorted(self.repeat_lengths, repeats)
 
 
 class DeepQNetwork(BaseNetwork):
@@ -245,7 +144,7 @@ class ActorCriticNetwork(BaseNetwork):
         repeats = None
         if self._binomial:
             n, p = (losses.pick(table, actions * self._per_action) for table in of_repeats[:2])
-            repeats = _draw_binomial_repeats(n, p, greedy)
+            repeats = _sample_binomial_repeats(n, p, greedy)
         elif len(self.repeat_lengths):
             repeats = self.repeat_lengths[exploration.draw(of_repeats[0], greedy)]
         return Choice(actions, values, state, repeats)
@@ -253,12 +152,12 @@ class ActorCriticNetwork(BaseNetwork):
 
 class RunningOptions(NamedTuple):
     options: Tensor  # [B] each environment's option, or -1 before its first
-    # [B] if given, whether they end here has been drawn already, with this result.
+    # [B] if given, whether they end here has been sampled already, with this result.
     switched: Tensor | None = None
 
 
 class OptionCriticNetwork(BaseNetwork):
-    """For each of O options: a value, a chance of ending, and a policy over the actions.
+    """For each of O options: a value, a probability of ending, and a policy over the actions.
 
     A choice's details are the `options` [B] that act, and where they have just `switched` [B].
     """
@@ -296,7 +195,7 @@ class OptionCriticNetwork(BaseNetwork):
         return RunningOptions(state.options.masked_fill(ended, -1))
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Q [..., O], the chances of ending [..., O] and the policies' logits [..., O, A]."""
+        """Q [..., O], the probabilities of ending [..., O] and the policies' logits [..., O, A]."""
         q = self.q_head(features)
         logits = self.policy_head(features).unflatten(-1, (-1, self.spec.num_actions))
         if self._shared:
@@ -321,9 +220,9 @@ class OptionCriticNetwork(BaseNetwork):
         option_epsilon = 0.0 if greedy else self._option_epsilon
         options, switched = state
         if switched is None:
-            draws = 0.5 if greedy else torch.rand(len(q), device=q.device)
+            thresholds = 0.5 if greedy else torch.rand(len(q), device=q.device)
             first = options < 0
-            switched = ~first & (losses.pick(betas, options.clamp(min=0)) > draws)
+            switched = ~first & (losses.pick(betas, options.clamp(min=0)) > thresholds)
             fresh = exploration.epsilon_greedy(q.argmax(1), q.shape[1], option_epsilon)
             options = torch.where(switched | first, fresh, options)
         logits = logits[torch.arange(len(q), device=q.device), options]
@@ -334,28 +233,6 @@ class OptionCriticNetwork(BaseNetwork):
             RunningOptions(options),
             details={"options": options, "switched": switched},
         )
-
-
-def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
-    """What `heads` gave, of which a subclass may have added to the end."""
-    return outputs if isinstance(outputs, tuple) else (outputs,)
-
-
-def zero_layer(layer: nn.Module) -> None:
-    for weights in layer.parameters():
-        nn.init.zeros_(weights)
-
-
-def _lstm(inputs: int, size: int) -> nn.LSTMCell:
-    """With the chrono start (Tallec and Ollivier 2018): each unit remembers for its own span.
-
-    PyTorch's forget gates start half shut, so a cue and its gradient would halve at every step.
-    """
-    cell = nn.LSTMCell(inputs, size)
-    log_spans = torch.empty(size).uniform_(1, _LONGEST_SPAN).log()
-    cell.bias_ih.detach()[: 2 * size] = torch.cat([-log_spans, log_spans])  # input, forget
-    cell.bias_hh.detach()[: 2 * size] = 0
-    return cell
 
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:
@@ -395,15 +272,10 @@ class _ChoiceHead(nn.Linear):
         return super().forward(features - mean) + self.weight.detach() @ mean
 
 
-def _draw_binomial_repeats(n: Tensor, p: Tensor, greedy: bool) -> Tensor:
+def _sample_binomial_repeats(n: Tensor, p: Tensor, greedy: bool) -> Tensor:
     # A diverged network must still act until its loss gives it away.
-    trials, chance = n.nan_to_num(1).clamp(max=_MOST_REPEATS), p.nan_to_num(0)
+    trials, p = n.nan_to_num(1).clamp(max=_MOST_REPEATS), p.nan_to_num(0)
     if greedy:
-        return 1 + (trials * chance).round().long()
+        return 1 + (trials * p).round().long()
     whole_trials = (trials + torch.rand(n.shape, device=n.device)).floor()
-    return 1 + torch.binomial(whole_trials, chance).long()
-
-
-__getattr__ = released_names(
-    "ActorCritic Architecture Encoder Network OptionCritic OptionState QNetwork architecture build"
-)
+    return 1 + torch.binomial(whole_trials, p).long()

@@ -6,7 +6,7 @@ links back and returns follow them forward, so environments interleave freely an
 across an episode's end. An episode's last screen has a slot like any other, which is what lets
 a time limit be bootstrapped. A written slot never changes, so a checkpoint adds only new ones.
 
-Drawing a batch and updating its priorities have fixed shapes and read nothing back, so they can
+Sampling a batch and updating its priorities have fixed shapes and read nothing back, so they can
 be part of a CUDA graph. Shapes: B is the batch, or the environments.
 """
 
@@ -25,7 +25,6 @@ from pixelplay import (
     Observation,
     TensorStep,
     has_room,
-    released_names,
     require_memory,
     upload,
     warn,
@@ -45,9 +44,9 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """The newest `capacity` slots, drawn in proportion to (|TD error| + offset) ** exponent.
+    """The newest `capacity` slots, sampled in proportion to (|TD error| + offset) ** exponent.
 
-    New slots get the highest priority yet. With no `priority_exponent`, draws are uniform.
+    New slots get the highest priority yet. With no `priority_exponent`, samples are uniform.
     """
 
     def __init__(
@@ -90,7 +89,10 @@ class ReplayBuffer:
         self.held_out: Observation | None = None  # states set aside, and saved with the replay
         # `slots_written` before each of the last n steps: older slots have their whole return.
         self._marks = deque([0], maxlen=longest_n)
-        self.window = (0, 0)  # the slots that may be drawn: from the first number up to the second
+        self.window = (
+            0,
+            0,
+        )  # the slots that may be sampled: from the first number up to the second
 
     def allocate(self) -> None:
         """Put off until a run starts, so that loading an agent needs no room for its replay."""
@@ -110,7 +112,7 @@ class ReplayBuffer:
             for name, (shape, kind) in self._layout.items()
         }
         self._next = torch.arange(self.ring_size, device=home)  # of rows; a last one is its own
-        self._priorities = _Priorities(self.ring_size, home)  # 0 where nothing may be drawn
+        self._priorities = _Priorities(self.ring_size, home)  # 0 where nothing may be sampled
         self._highest = self._priorities.values.new_ones(())
         self._reward_unit = torch.ones((), device=home)
 
@@ -130,7 +132,7 @@ class ReplayBuffer:
     def add(self, actions: Tensor, step: TensorStep) -> None:
         """Record one step of every environment."""
         self._marks.append(self.slots_written)
-        # Rewards are kept as the game gave them, and are drawn in the newest unit.
+        # Rewards are kept as the game gave them, and are sampled in the newest unit.
         self._reward_unit.fill_(step.reward_unit)
         rewards = step.rewards * step.reward_unit
         arrival = {"actions": actions, "rewards": rewards, "terminal": step.terminal}
@@ -170,7 +172,7 @@ class ReplayBuffer:
         priorities = torch.cat([self._highest.new_zeros(len(leaving)), self._highest * has_action])
         self._priorities.set(torch.cat([leaving, entering]), priorities)
 
-    # Drawing
+    # Sampling
 
     def can_sample(self) -> bool:
         """This reads a number back, so ask only until it is true."""
@@ -186,7 +188,7 @@ class ReplayBuffer:
         """Transitions with returns of `n` steps, at most `longest_n`. Each call may have its own.
 
         `gamma` is one discount [], or one for each action [A] where actions differ in length.
-        With priorities, one draw comes from each of `count` equal slices of their total, and the
+        With priorities, one sample comes from each of `count` equal slices of their total, and the
         weights are probability ** -beta, over the batch's largest.
         """
         if not isinstance(n, Tensor) and not 1 <= n <= self._longest_n:
@@ -224,9 +226,9 @@ class ReplayBuffer:
         return Batch(inputs, taken, returns, discounts, next_inputs, weights, rows)
 
     def sample_inputs(self, count: int) -> Inputs:
-        """Uniformly drawn states, whatever the priorities."""
-        drawable = self._priorities.values.nonzero()[:, 0]
-        return self._inputs(drawable[torch.randint(len(drawable), (count,), device=self._home)])
+        """Uniformly sampled states, whatever the priorities."""
+        rows = self._priorities.values.nonzero()[:, 0]
+        return self._inputs(rows[torch.randint(len(rows), (count,), device=self._home)])
 
     def _fractions(self, count: int) -> Tensor:
         return torch.rand(count, dtype=self._highest.dtype, device=self._home)
@@ -244,7 +246,7 @@ class ReplayBuffer:
         return Inputs(frames.to(self._device), self._ring["extras"][rows].to(self._device))
 
     def update_priorities(self, rows: Tensor, td_errors: Tensor) -> None:
-        """For a batch that was drawn since the last `add`. Without priorities it does nothing."""
+        """For a batch that was sampled since the last `add`. Without priorities it does nothing."""
         if self._exponent is None:
             return
         priorities = (td_errors.detach().to(self._highest).abs() + self._offset) ** self._exponent
@@ -357,7 +359,7 @@ def shift(
     """Each of frames [B, C, H, W], moved at random by up to `most` pixels along both axes (DrQ).
 
     The edges' values fill in, and `background` [1, C, H, W] stays where it is. With a `share`,
-    each takes part only with that chance. Gives floats.
+    each takes part only with that probability. Gives floats.
     """
     count, _, height, width = frames.shape
     moving = frames.to(background.dtype, copy=True).sub_(background)
@@ -368,6 +370,3 @@ def shift(
         corners = torch.where(torch.rand(count, device=frames.device) < share, corners, most)
     tops, lefts = corners
     return crops[torch.arange(count, device=frames.device), :, tops, lefts].add_(background)
-
-
-__getattr__ = released_names("PrioritizedReplay Replay Transitions")

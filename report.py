@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pixelplay.commands import PlainParser, exit_status, whole_number, write_report
+from pixelplay._errors import exit_status
+from pixelplay._report.writing import write_report
+from pixelplay._settings.flags import PlainParser, whole_number
 
 
 def report(arguments: argparse.Namespace) -> None:

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pixelplay import UsageError, commands
-from pixelplay.commands import TRAINING_SCRIPTS, PlainParser, exit_status, whole_number
+from pixelplay._errors import UsageError, exit_status
+from pixelplay._settings.flags import PlainParser, whole_number
+from pixelplay._settings.presets import TRAINING_SCRIPTS
+from pixelplay._sweep import slurm
+from pixelplay._sweep.running import run_search, run_sweep
 
 
 def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
@@ -28,12 +31,10 @@ def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
             "trials": arguments.trials or 20,
             "fresh_seeds": arguments.fresh_seeds or 3,
         }
-        commands.run_search(
-            arguments.script, arguments.out, searched=arguments.search, **counts, **common
-        )
+        run_search(arguments.script, arguments.out, searched=arguments.search, **counts, **common)
     else:
         cluster = _cluster(arguments) if arguments.slurm else None
-        commands.run_sweep(
+        run_sweep(
             arguments.script,
             arguments.out,
             varied=arguments.vary,
@@ -43,15 +44,15 @@ def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
         )
 
 
-def _cluster(arguments: argparse.Namespace) -> commands.SlurmRequest:
-    return commands.SlurmRequest(
+def _cluster(arguments: argparse.Namespace) -> slurm.Request:
+    return slurm.Request(
         cores=arguments.cores_per_run or 1,
         gpus=arguments.gpus_per_run or 0,
         minutes=arguments.minutes or 24 * 60,
         memory_gb=arguments.memory_gb,
         partition=arguments.partition,
         at_once=arguments.jobs,
-        options=commands.sbatch_options(arguments.slurm_option),
+        options=slurm.sbatch_options(arguments.slurm_option),
     )
 
 

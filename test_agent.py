@@ -8,7 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pixelplay import Agent, GameSettings, UsageError, commands, load, setting
+from pixelplay import Agent, GameSettings, UsageError, load, setting
+from pixelplay._agent.loading import protocol_of
+from pixelplay._errors import exit_status
+from pixelplay._paths import writable_file
+from pixelplay._settings.flags import Parser
+from pixelplay._system.devices import tune_process
 from pixelplay.scripts import envs
 
 _GAME_SETTINGS = {field.name for field in dataclasses.fields(GameSettings) if field.metadata}
@@ -32,9 +37,9 @@ class Settings(GameSettings):
                                    shown_default="the protocol's, else 10; 1 with --watch or "
                                    "--video; 0 with --export")
     seed: int = setting(0, "seeds the game and the policy", at_least=0)
-    epsilon: float | None = setting(None, "chance of a random action", at_least=0, at_most=1,
+    epsilon: float | None = setting(None, "probability of a random action", at_least=0, at_most=1,
                                     shown_default="the run's --eval-epsilon, else 0")
-    greedy: bool = setting(False, "always take the best or likeliest action")
+    greedy: bool = setting(False, "always take the best or most probable action")
     watch: bool = setting(False, "show the game in a window")
     video: str | None = setting(None, "record every episode to an .mp4 or .gif", metavar="FILE")
     overlay: bool = setting(False, "show the score, value, action, repeat and option")
@@ -56,7 +61,7 @@ def test(asked: dict[str, Any]) -> None:
     run = Path(asked.pop("run")).expanduser() if "run" in asked else None
     settings = Settings(**{name: asked[name] for name in asked.keys() - _GAME_SETTINGS})
     _refuse_conflicts(settings, run, asked)
-    commands.tune_process(settings.threads)
+    tune_process(settings.threads)
     agent = _agent(settings, run, asked)
 
     if settings.export:
@@ -86,7 +91,7 @@ def _refuse_conflicts(settings: Settings, run: Path | None, asked: dict[str, Any
     if settings.greedy and settings.epsilon:
         raise UsageError("--greedy means no random actions; leave it out, or --epsilon.")
     named = (asked[name] for name in _OUTPUTS if asked.get(name) is not None)
-    outputs = [commands.writable_file(name).resolve() for name in named]
+    outputs = [writable_file(name).resolve() for name in named]
     if len(set(outputs)) < len(outputs):
         raise UsageError("each output needs a file of its own.")
 
@@ -96,7 +101,7 @@ def _agent(settings: Settings, run: Path | None, asked: dict[str, Any]) -> Agent
     if run is None:
         return Agent.baseline(settings.policy, GameSettings(**game))
     if settings.policy != "agent":
-        return Agent.baseline(settings.policy, commands.protocol_of(run, **game))
+        return Agent.baseline(settings.policy, protocol_of(run, **game))
     own = {"network": settings.network} if settings.network else {}
     agent = load(run, settings.checkpoint, settings.device, script=settings.script, **own, **game)
     print(f"{run} at step {agent.step:,}")
@@ -104,10 +109,10 @@ def _agent(settings: Settings, run: Path | None, asked: dict[str, Any]) -> Agent
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = commands.Parser("test_agent", Settings, __doc__)
+    parser = Parser("test_agent", Settings, __doc__)
     parser.usage = "%(prog)s [RUN] [flags]"
     parser.add_argument("run", nargs="?", metavar="RUN", help="a run folder")
-    return commands.exit_status(lambda: test(parser.given(argv)))
+    return exit_status(lambda: test(parser.given(argv)))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ from pixelplay.scripts import (
     shared_settings,
 )
 
-_FINAL_EPSILONS = {0.1: 0.4, 0.01: 0.3, 0.5: 0.3}  # each with its chance of being drawn
+_FINAL_EPSILONS = {0.1: 0.4, 0.01: 0.3, 0.5: 0.3}  # each with its probability of being sampled
 
 # fmt: off
 
@@ -53,10 +53,10 @@ class Settings(shared_settings.MemorySettings, shared_settings.HeadSettings, Wor
     presets: ClassVar[str] = "train_async_dqn"
 
     epsilon_end: float | None = setting(  # type: ignore[assignment]
-        None, "chance of a random action in the end", at_least=0, at_most=1,
-        shown_default="each environment draws its own from 0.1, 0.01 and 0.5")
+        None, "probability of a random action in the end", at_least=0, at_most=1,
+        shown_default="each environment samples its own from 0.1, 0.01 and 0.5")
     epsilon_steps: int | None = setting(  # type: ignore[assignment]
-        None, "steps over which that chance falls", at_least=0, replaces="epsilon_episodes",
+        None, "steps over which that probability falls", at_least=0, replaces="epsilon_episodes",
         shown_default="--epsilon-steps-per-env, times the environments")
     epsilon_steps_per_env: int | None = setting(
         None, "the same, counted in each environment's own steps", at_least=0,
@@ -229,12 +229,12 @@ def _q_loss(
 
 
 def _final_epsilons(settings: Settings, worker: int) -> list[float]:
-    """Drawn from the run's seed, so that a resume gives each environment the same again."""
+    """Sampled from the run's seed, so that a resume gives each environment the same again."""
     if settings.epsilon_end is not None:
         return [settings.epsilon_end] * settings.num_envs
     rng = np.random.default_rng([settings.seed or 0, 0, worker + 1])
-    values, chances = zip(*_FINAL_EPSILONS.items(), strict=True)
-    return rng.choice(values, settings.num_envs, p=chances).tolist()
+    values, probabilities = zip(*_FINAL_EPSILONS.items(), strict=True)
+    return rng.choice(values, settings.num_envs, p=probabilities).tolist()
 
 
 def _epsilons(settings: Settings, finals: list[float], step: int, episodes: int) -> list[float]:

@@ -25,7 +25,6 @@ from pixelplay import (
     TensorGames,
     UsageError,
     launch,
-    released_names,
     setting,
 )
 from pixelplay.scripts import (
@@ -66,6 +65,17 @@ class Settings(shared_settings.RepeatSettings, shared_settings.HeadSettings,
     shared_bias: bool = setting(False, "the output layer has one bias for all actions", fixed=True,
                                 needs=("--no-dueling", lambda settings: not settings.dueling))
 
+    gamma: float = 0.99
+    batch_size: int = 32
+    train_every: int = 4
+    replay_size: int = 1_000_000
+    learning_starts: int = 50_000
+    target_every: int = 10_000
+    epsilon_end: float = 0.1
+    epsilon_steps: int = 1_000_000
+    loss: str = "huber"
+    optimizer: str = "rmsprop"
+    lr: float = 2.5e-4
     rmsprop_decay: float = 0.95
     rmsprop_centered: bool = True
 
@@ -100,6 +110,7 @@ def td_loss(
     with torch.no_grad():
         target_q = target_network.values(batch.next_inputs)
         selector = network.values(batch.next_inputs) if settings.double else None
+    # The n-step return + gamma^n * target_q at the best action: the selector's, or else its own.
     targets = losses.q_learning_targets(batch.returns, batch.discounts, target_q, selector)
     network.train()  # for this pass alone, which matters to BatchNorm and Dropout
     q = network.values(batch.inputs)
@@ -167,7 +178,9 @@ def train(settings: Settings, run: Run) -> None:
         episode_values = monitors.EpisodeValues(len(games), device)
         target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
-        while run.keeps_going():
+        while run.keeps_going():  # which logs, evaluates and saves when that is due
+            # None until the replay holds --learning-starts steps, which also calibrate
+            # --center-input. From then on, one for each --train-every steps.
             updates = update_clock.due()
 
             # Choose an action in every environment.
@@ -206,9 +219,6 @@ def _shifts(settings: Settings, run: Run) -> Tensor | None:
         return None
     most = settings.shift
     return torch.randint(-most, most + 1, (settings.batch_size,), device=run.device)
-
-
-__getattr__ = released_names("dqn_loss")  # for older programs; a copy can drop this line
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -47,7 +47,7 @@ class Settings(shared_settings.ActorCriticSettings, shared_settings.BarrierSetti
     own_head_scale: float = setting(1.0, "multiplies each option's own part, which then learns "
                                     "more slowly than the shared one", above=0, at_most=1,
                                     fixed=True, needs=_SHARED_HEADS)
-    option_epsilon: float = setting(0.1, "chance that a new option is a random one", at_least=0,
+    option_epsilon: float = setting(0.1, "probability that a new option is random", at_least=0,
                                     at_most=1)
     delib_cost: float = setting(0.0, "taken from the learning reward when an option ends",
                                 at_least=0)
@@ -117,10 +117,10 @@ def work(settings: Settings, worker: Worker) -> None:
                 rollout.add(inputs, choice, step)
                 use.add(**choice.details)
                 worker.played(step, use.pop)
-                # Choosing at the next state is what draws whether this step's option ends.
+                # Choosing at the next state is what samples whether this step's option ends.
                 choice = worker.choose(games.inputs, network.restart(choice.state, step.ended))
                 switches.append(choice.details["switched"])
-            # That last draw stands. Only its action is drawn again, from the updated policy.
+            # That last sample stands. Only its action is sampled again, from the updated policy.
             state = models.RunningOptions(**choice.details)
 
             batch = _batch(rollout, torch.stack(switches), settings.barrier_at(worker.step))
@@ -153,12 +153,12 @@ def _option_critic_loss(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [] and its parts for the log."""
     options, terminal = batch.options, batch.terminal
-    switched, following = batch.switched, batch.next_rows
+    switched, next_rows = batch.switched, batch.next_rows
     here = torch.arange(options.numel(), device=options.device).view_as(options)
     all_q, all_betas, all_logits, *_ = network(*batch.states)
 
-    q, next_q = losses.pick(all_q[here], options), losses.pick(all_q[following], options)
-    next_values = losses.state_values(all_q[following], settings.option_epsilon)
+    q, next_q = losses.pick(all_q[here], options), losses.pick(all_q[next_rows], options)
+    next_values = losses.state_values(all_q[next_rows], settings.option_epsilon)
     returns = losses.lambda_returns(
         batch.rewards - settings.delib_cost * (switched & ~terminal),
         settings.gamma * ~terminal,
@@ -173,7 +173,7 @@ def _option_critic_loss(
     if settings.log_barrier:
         bonuses = bonuses - batch.barrier_weight * losses.log_barriers(logits)
     policy_losses, value_losses = losses.actor_critic_losses(log_probs, q, returns)
-    next_betas = losses.pick(all_betas[following], options)
+    next_betas = losses.pick(all_betas[next_rows], options)
     termination_losses = losses.termination_losses(
         next_betas, next_q, next_values, terminal, settings.delib_cost + settings.margin_cost
     )

@@ -27,7 +27,6 @@ from pixelplay import (
 )
 from pixelplay.scripts import encoders, envs, exploration, losses, models, rollouts, shared_settings
 
-_CALIBRATION_STEPS = 2000
 _LOGGED = (
     "loss policy_loss value_loss entropy mean_value approx_kl clip_fraction explained_variance "
     "grad_norm"
@@ -46,17 +45,20 @@ class Settings(shared_settings.MemorySettings, shared_settings.PolicySettings):
                            at_most=10_000)
     epochs: int = setting(4, "passes over each rollout", at_least=1)
     minibatches: int = setting(4, "updates in each pass", at_least=1)
-    clip_range: float = setting(0.1, "an action's chance gains nothing from changing by more than "
-                                "this share", above=0)
+    clip_range: float = setting(0.1, "an action's probability gains nothing from changing by more "
+                                "than this share", above=0)
     return_lambda: float = setting(0.95, "lambda of the advantages (GAE)", at_least=0, at_most=1)
     normalize_advantages: bool = setting(True, "give each minibatch's advantages a mean of 0 and a "
-                                         "spread of 1")
+                                         "standard deviation of 1")
     init: str = setting("orthogonal", "the encoder's first weights; orthogonal ones go to the "
                         "heads too", choices=("torch", "he", "orthogonal"), fixed=True)
 
     steps: int = 10_000_000
     num_envs: int = 8
+    gamma: float = 0.99
+    entropy_weight: float = 0.01
     optimizer: str = "adam"
+    lr: float = 2.5e-4
     lr_end_fraction: float = 0.0
     clip: float = 0.5
     classic_eps: ClassVar[dict[str, float]] = (
@@ -118,6 +120,7 @@ class Batch(NamedTuple):
 
 
 def with_advantages(rollout: rollouts.Rollout, network: PPONetwork, settings: Settings) -> Batch:
+    """GAE: an advantage is the lambda return less the value while acting."""
     ended = rollout.stack("ended")
     returns = losses.lambda_returns(
         rollout.stack("rewards"),
@@ -151,6 +154,7 @@ def ppo_loss(
     advantages = batch.advantages
     if settings.normalize_advantages:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    # -min(ratio * advantage, clip(ratio, 1 - clip_range, 1 + clip_range) * advantage)
     policy_loss = losses.clipped_policy_losses(
         log_probs, batch.log_probs, advantages, settings.clip_range
     ).mean()
@@ -207,12 +211,11 @@ def train(settings: Settings, run: Run) -> None:
     ):
         act, update = run.captured(act), run.captured(update, optimizer)
         state = network.initial_state(len(games))
-        if network.encoder.needs_calibration:
-            steps = min(_CALIBRATION_STEPS, settings.steps // (10 * run.ranks))
-            rollout, state = play(games, state, 1 + steps // len(games))
+        if learner.needs_calibration:  # of --center-input or --normalize-input, on early play
+            rollout, state = play(games, state, 1 + run.calibration_steps // len(games))
             learner.calibrate(Inputs.cat(rollout.inputs))
 
-        while run.keeps_going():
+        while run.keeps_going():  # which logs, evaluates and saves when that is due
             lr = run.lr  # of the rollout's start, so that the last one still learns
             rollout, state = play(games, state, settings.rollout)
             batch = with_advantages(rollout, network, settings)

@@ -44,7 +44,7 @@ from pixelplay.scripts import (
 )
 
 _LOGGED = ("epsilon", "n_step", "gamma", "loss", "mean_q", "td_error", "grad_norm")
-_PRIORITY_OFFSET = 1e-6  # so that no transition's chance is zero
+_PRIORITY_OFFSET = 1e-6  # so that no transition's probability is zero
 _TOO_MANY_CLIPPED = 0.001  # of the targets
 _C51 = ("--head c51", lambda settings: settings.head == "c51")
 _SCALAR = ("--head scalar", lambda settings: settings.head == "scalar")
@@ -61,8 +61,8 @@ class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings):
 
     presets: ClassVar[str] = "train_rainbow"
 
-    head: str = setting("c51", "what is learned of the return: its mean, the chances of fixed "
-                        "values, fixed quantiles, or any quantile", fixed=True,
+    head: str = setting("c51", "what is learned of the return: its mean, the probabilities of "
+                        "fixed values, fixed quantiles, or any quantile", fixed=True,
                         choices=("scalar", "c51", "quantile", "iqn"))
     atoms: int = setting(51, "how many fixed values", at_least=2, at_most=10_000, fixed=True,
                          needs=_C51)
@@ -70,9 +70,9 @@ class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings):
                                fixed=True, needs=_C51, replaces="normalize_rewards")
     value_max: float = setting(10.0, "the highest of them, likewise", fixed=True, needs=_C51,
                                replaces="normalize_rewards")
-    quantiles: int = setting(32, "how many quantiles are learned, or drawn for each state",
+    quantiles: int = setting(32, "how many quantiles are learned, or sampled for each state",
                              at_least=1, at_most=1000, fixed=True, needs=_QUANTILES)
-    loss: str = setting("huber", "the scalar head's penalty on a TD error", needs=_SCALAR,
+    loss: str = setting("huber", "the scalar head's loss on a TD error", needs=_SCALAR,
                         choices=("huber", "squared", "half-squared"))
     hidden_size: int | None = setting(None, "width of the hidden layer in each stream", at_least=1,
                                       at_most=16_384, fixed=True, shown_default="the encoder's own")
@@ -165,10 +165,10 @@ def rainbow_loss(
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """The loss [], the errors [B] that become priorities, and more to log."""
     with torch.no_grad():
-        following = target_network.predict(batch.next_inputs)
-        next_q = network.predict(batch.next_inputs).q if settings.double else following.q
+        next_target = target_network.predict(batch.next_inputs)
+        next_q = network.predict(batch.next_inputs).q if settings.double else next_target.q
     network.train()  # for this pass alone, which matters to BatchNorm and spectral norm
-    outputs, q, fractions = network.predict(batch.inputs)
+    outputs, q, taus = network.predict(batch.inputs)
     network.eval()
     taken = outputs[torch.arange(len(q), device=q.device), batch.actions]  # [B, N]
 
@@ -181,25 +181,25 @@ def rainbow_loss(
         returns = returns + bonus + discounts * entropy_bonus
     else:
         policy = torch.zeros_like(q).scatter_(1, next_q.argmax(1, keepdim=True), 1)
-    mean_targets = returns + discounts * (policy * following.q).sum(1)
+    mean_targets = returns + discounts * (policy * next_target.q).sum(1)
     td_errors = mean_targets - losses.pick(q, batch.actions)
     metrics = {"mean_q": q.amax(1).mean(), "td_error": td_errors.abs().mean()}
 
     if settings.head == "c51":
-        masses = (policy[:, :, None] * following.outputs.softmax(2)).sum(1)
+        next_probs = (policy[:, :, None] * next_target.outputs.softmax(2)).sum(1)
         atoms = returns[:, None] + discounts[:, None] * network.support
-        targets = losses.project(atoms, masses, network.support)
-        penalties = errors = functional.cross_entropy(taken, targets, reduction="none")
+        targets = losses.project(atoms, next_probs, network.support)
+        sample_losses = errors = functional.cross_entropy(taken, targets, reduction="none")
         clipped = (mean_targets < settings.value_min) | (mean_targets > settings.value_max)
         metrics["clipped_targets"] = clipped.float().mean()
     elif settings.head == "scalar":
-        penalties = losses.td_penalties(taken[:, 0], mean_targets, settings.loss, q.shape[1])
+        sample_losses = losses.td_penalties(taken[:, 0], mean_targets, settings.loss, q.shape[1])
         errors = td_errors
     else:
-        next_returns = (policy[:, :, None] * following.outputs).sum(1)
+        next_returns = (policy[:, :, None] * next_target.outputs).sum(1)
         targets = returns[:, None] + discounts[:, None] * next_returns
-        penalties, errors = losses.quantile_losses(taken, fractions, targets)
-    total = (penalties * batch.weights).sum()
+        sample_losses, errors = losses.quantile_losses(taken, taus, targets)
+    total = (sample_losses * batch.weights).sum()
     return total if settings.loss_reduction == "sum" else total / len(q), errors.detach(), metrics
 
 
@@ -270,7 +270,9 @@ def train(settings: Settings, run: Run) -> None:
         episode_values = monitors.EpisodeValues(len(games), device)
         target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
-        while run.keeps_going():
+        while run.keeps_going():  # which logs, evaluates and saves when that is due
+            # None until the replay holds --learning-starts steps, which also calibrate
+            # --center-input. From then on, --gradient-steps for each --train-every steps.
             updates, now = update_clock.due() * settings.gradient_steps, learner.schedules()
 
             # Choose an action in every environment.
@@ -306,7 +308,7 @@ def _schedules(settings: Settings, step: int, episodes: int) -> dict[str, float]
 
 
 def _shifted_share(settings: Settings, step: int) -> float | None:
-    """Of the screens in a batch. None is all of them, with no draw."""
+    """Of the screens in a batch. None is all of them, with no sampling."""
     return linear(0, 1, step, settings.shift_steps) if settings.shift_steps else None
 
 

@@ -36,22 +36,9 @@ class Trick(NamedTuple):
 TRICKS = {
     "kernels": Trick(_PUBLISHED, 500, _NO_KERNELS),
     "kernels-fast": Trick(_FAST, 1200, _NO_KERNELS),
-    "rmsprop": Trick(
-        _PUBLISHED,
-        500,
-        "from pixelplay._compute import update_rules as r; r._compiled_rmsprop = r._plain_rmsprop",
-    ),
     "channels-last": Trick(
         _PUBLISHED, 500, "torch.channels_last = torch.contiguous_format", both=_NO_KERNELS
     ),
-    "fused-adam": Trick(
-        _FAST,
-        1200,
-        "from pixelplay._compute import update_rules as r; "
-        "r.adam = lambda *a, adam=r.adam, **k: adam(*a, **k | {'fused': False})",
-    ),
-    # Dead units' averages take about 800 updates to become denormal.
-    "denormals": Trick(_FAST, 18_000, "torch.set_flush_denormal = lambda _: None"),
     # It matters to large tensors, such as those of PPO's minibatch of 256.
     "allocator": Trick(
         f"{_PUBLISHED} --batch-size 256 --train-every 32",
@@ -62,13 +49,13 @@ TRICKS = {
     "atari-threads": Trick(
         _LOCKSTEP,
         1200,
-        "from pixelplay.scripts import envs; envs._AtariThreads.can_follow = lambda *_: False",
+        "from pixelplay.scripts import envs; envs.AtariBackend.can_follow = lambda *_: False",
     ),
     "doom-threads": Trick(
         "--env doom:basic --preset fast --learning-starts 1k",
         1200,
-        "from pixelplay import engines; "
-        "engines.Stepper = lambda _, Stepper=engines.Stepper: Stepper(1)",
+        "from pixelplay._games import local_backend as b; "
+        "b.Stepper = lambda _, Stepper=b.Stepper: Stepper(1)",
     ),
 }
 

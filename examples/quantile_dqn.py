@@ -61,7 +61,7 @@ class Settings(shared_settings.RepeatSettings, shared_settings.ReplaySettings):
                                 needs=("--shift", lambda settings: settings.shift > 0))
     num_quantiles: int = setting(16, "quantiles of the return that are learned for each action",
                                  at_least=2, fixed=True)
-    loss: str = setting("huber", "not used: the penalty is the quantile Huber loss",
+    loss: str = setting("huber", "not used: the loss is the quantile Huber loss",
                         needs=("scalar values", lambda settings: False))
 
     rmsprop_decay: float = 0.95
@@ -106,11 +106,11 @@ def td_loss(
     """The loss [], the TD errors [B] that become priorities, and more to log."""
     count = settings.num_quantiles
     with torch.no_grad():
-        following = target_network.quantiles(target_network.features(batch.next_inputs))
-        selector = network(*batch.next_inputs) if settings.double else following.mean(1)
+        next_quantiles = target_network.quantiles(target_network.features(batch.next_inputs))
+        selector = network(*batch.next_inputs) if settings.double else next_quantiles.mean(1)
         if network.spec.masked:
             selector = network.mask(selector, network.spec.legal(batch.next_inputs.extras))
-        best = losses.pick(following, selector.argmax(1, keepdim=True).expand(-1, count))
+        best = losses.pick(next_quantiles, selector.argmax(1, keepdim=True).expand(-1, count))
         targets = batch.returns[:, None] + batch.discounts[:, None] * best
     network.train()
     quantiles = network.quantiles(network.features(batch.inputs))
@@ -118,10 +118,10 @@ def td_loss(
     taken = losses.pick(quantiles, batch.actions[:, None].expand(-1, count))
 
     errors = targets[:, None, :] - taken[:, :, None]  # [B, predicted, target]
-    fractions = (torch.arange(count, device=errors.device)[:, None] + 0.5) / count
+    taus = (torch.arange(count, device=errors.device)[:, None] + 0.5) / count
     huber = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-    penalties = ((fractions - (errors < 0).float()).abs() * huber).mean(2).sum(1) * batch.weights
-    loss = penalties.sum() if settings.loss_reduction == "sum" else penalties.mean()
+    sample_losses = ((taus - (errors < 0).float()).abs() * huber).mean(2).sum(1) * batch.weights
+    loss = sample_losses.sum() if settings.loss_reduction == "sum" else sample_losses.mean()
     metrics = {"mean_q": quantiles.mean(1).amax(1).mean(), "spread": taken.std(1).mean()}
     return loss, errors.detach().abs().mean((1, 2)), metrics
 
@@ -183,7 +183,9 @@ def train(settings: Settings, run: Run) -> None:
         episode_values = monitors.EpisodeValues(len(games), device)
         target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
-        while run.keeps_going():
+        while run.keeps_going():  # which logs, evaluates and saves when that is due
+            # None until the replay holds --learning-starts steps, which also calibrate
+            # --center-input. From then on, one for each --train-every steps.
             updates = update_clock.due()
 
             # Choose an action in every environment.

@@ -1,20 +1,13 @@
 """What the training scripts stand on. These names are public; the modules behind them are not."""
 
+from pixelplay import scripts
 from pixelplay._agent.agent import Agent
 from pixelplay._agent.loading import load
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, exponential, linear
 from pixelplay._errors import RunError, UsageError
+from pixelplay._games.tensor_games import TensorGames
 from pixelplay._launch import launch
-from pixelplay._released import (
-    Conv2d,
-    Decision,
-    DeviceArray,
-    Linear,
-    recording_outputs,
-    released_names,
-    to_device,
-)
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Columns
 from pixelplay._run.run import Run
@@ -24,13 +17,22 @@ from pixelplay._settings.common import (
     TrainingSettings,
     WorkerSettings,
 )
-from pixelplay._settings.fields import PIXEL_FAMILIES, Resolution, setting
+from pixelplay._settings.fields import PIXEL_FAMILIES, setting
 from pixelplay._system.console import warn
 from pixelplay._system.devices import has_room
 from pixelplay._system.machine import require_memory
 from pixelplay._system.user_code import user_function
-from pixelplay._tensors import ILLEGAL, Choice, Inputs, TensorGames, TensorStep, upload
-from pixelplay._types import Environment, Episode, GameInfo, GameSpec, Observation, Outcome, Step
+from pixelplay._tensors import ILLEGAL, Choice, Inputs, TensorStep, upload
+from pixelplay._types import (
+    Environment,
+    Episode,
+    GameInfo,
+    GameSpec,
+    Observation,
+    Outcome,
+    Resolution,
+    Step,
+)
 from pixelplay._version import __version__
 from pixelplay._workers.pool import run_workers
 from pixelplay._workers.worker import Worker
@@ -41,9 +43,6 @@ __all__ = [
     "Agent",
     "Choice",
     "Columns",
-    "Conv2d",
-    "Decision",
-    "DeviceArray",
     "Environment",
     "Episode",
     "GameInfo",
@@ -51,7 +50,6 @@ __all__ = [
     "GameSpec",
     "Inputs",
     "Learner",
-    "Linear",
     "NetworkSettings",
     "Observation",
     "Optimizer",
@@ -73,21 +71,11 @@ __all__ = [
     "launch",
     "linear",
     "load",
-    "recording_outputs",
-    "released_names",
     "require_memory",
     "run_workers",
+    "scripts",
     "setting",
-    "to_device",
     "upload",
     "user_function",
     "warn",
 ]
-
-# Algorithms' parts, which now live in the root files.
-_MOVED = (
-    "ActorCriticSettings CollapseWatch EpisodeValues Explorer MemorySettings OptionUse "
-    "QLearningSettings RepeatSettings Rollout TargetClock exploration"
-)
-__all__ += _MOVED.split()
-__getattr__ = released_names(_MOVED)

@@ -61,7 +61,7 @@ def games_in(name: str) -> list[str]:
 
 
 def find_rom(name: str) -> Rom | None:
-    """The ROM of `Pong`, `ms_pacman`, `ALE/Pong-v5` and the like, with the id's sticky chance."""
+    """The ROM of `Pong`, `ms_pacman`, `ALE/Pong-v5` and the like, with the id's --sticky."""
     match = _ID.fullmatch(name.strip().lower())
     rom = _roms_by_letters().get(_letters(match[1])) if match else None
     if match is None or rom is None:

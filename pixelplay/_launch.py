@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pixelplay import scripts
+from pixelplay._agent.loading import load
+from pixelplay._catalog.doom_config import is_doom
 from pixelplay._compute import kernels
 from pixelplay._compute.schedules import learning_rate
 from pixelplay._errors import UsageError, exit_status
-from pixelplay._games.doom_config import is_doom
+from pixelplay._games import starting
 from pixelplay._games.doom_engine import prepare_for_engines
 from pixelplay._play.evaluation import warn_if_unchanging
 from pixelplay._run import folder, source
 from pixelplay._run.learner import evaluation_envs
-from pixelplay._run.mirror import require_wandb
 from pixelplay._run.resolving import Training, idle_flags, read_config_files, resolve
 from pixelplay._run.run import Run
+from pixelplay._run.wandb_logger import require_wandb
 from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.files import as_yaml
@@ -32,14 +33,9 @@ from pixelplay._system.machine import own_cores
 from pixelplay._system.user_code import trust
 from pixelplay._types import GameInfo
 
-# The training flags that mean something to --test, and their names in test_agent.py.
-_TEST_FLAGS = {
-    name: name for name in (*declared(GameSettings), "seed", "device", "threads", "network")
-} | {
-    "checkpoint": "checkpoint",
-    "eval_episodes": "episodes",
-    "eval_epsilon": "epsilon",
-}
+# The training flags that mean something to --test.
+_TO_LOAD = (*declared(GameSettings), "checkpoint", "device", "network")
+_TO_PLAY = ("seed", "threads", "eval_episodes", "eval_epsilon")
 
 
 def launch(
@@ -49,13 +45,10 @@ def launch(
     *,
     description: str | None,
     train: Callable[[Training, Run], None],
-    describe_game: Callable[[str], GameInfo] | None = None,
-    test: Callable[[dict[str, Any]], None] | None = None,
 ) -> int:
     """Train, print the settings or show the agent, as `argv` asks. Returns the exit status.
 
-    The file that calls this is recorded as the run's script. `describe_game` and `test` replace
-    the settings' own `describe_game` and test_agent.py.
+    The file that calls this is recorded as the run's script.
     """
     caller = sys._getframe(1).f_globals.get("__file__")
     file = Path(caller).resolve() if caller else None
@@ -68,13 +61,9 @@ def launch(
         files = read_config_files(settings_class, flags.pop("config", []), flags)
         asked = merge(settings_class, [*files, flags])
         if asked.get("test") and not print_config:
-            values = _test_values(asked)
-            if file and not test and not source.is_ours(file):
-                values["script"] = str(file)
-            (test or scripts.test_agent.test)(values)
+            _watch(asked, file if file and not source.is_ours(file) else None)
             return
-        describe = describe_game or settings_class.describe_game
-        settings, game = resolve(script, settings_class, files, flags, describe)
+        settings, game = resolve(script, settings_class, files, flags)
         if print_config:
             print(as_yaml(settings), end="")
             return
@@ -103,10 +92,10 @@ def launch(
         for warning in warnings:
             warn(warning)
         if game.readings:  # a Gymnasium game, whose step may also be of the old kind
-            with scripts.envs.make(settings, 1, seed=0) as games:
+            with starting.make(settings, 1, seed=0) as games:
                 warn_if_unchanging(games)
         if settings.game_processes is None:
-            spare = scripts.envs.spare_cores_for_games(settings)
+            spare = starting.spare_cores_for_games(settings)
             settings.game_processes = 0 if settings.dry_run else spare
         spare_cores = max(1, own_cores() - settings.game_processes)
         threads = settings.threads or min(spare_cores, MOST_USEFUL_THREADS)
@@ -119,18 +108,22 @@ def launch(
         return exit_status(command)
 
 
-def _test_values(asked: dict[str, Any]) -> dict[str, Any]:
+def _watch(asked: dict[str, Any], own_script: Path | None) -> None:
     run = asked.get("resume") or asked.get("run_dir")
     if run is None:
         raise UsageError("--test needs a trained agent: add --resume DIR.")
     folder.read_meta(Path(run).expanduser())
-    unused = asked.keys() - _TEST_FLAGS.keys() - {"test", "resume", "run_dir", "resume_if_exists"}
-    if unused:
+    used = {*_TO_LOAD, *_TO_PLAY, "test", "resume", "run_dir", "resume_if_exists"}
+    if unused := asked.keys() - used:
         warn(f"--test does not train, so these do nothing: {', '.join(sorted(unused))}.")
-    values = {_TEST_FLAGS[name]: value for name, value in asked.items() if name in _TEST_FLAGS}
-    if ".py:" not in values.get("network", ".py:"):
-        del values["network"]  # the run knows its own; only a file may have moved
-    return values | {"run": run, "watch": True}
+    overrides = {name: asked[name] for name in _TO_LOAD if name in asked}
+    if ".py:" not in overrides.get("network", ".py:"):
+        del overrides["network"]  # the run knows its own; only a file may have moved
+    tune_process(asked.get("threads") or 1)
+    agent = load(run, script=own_script, **overrides)
+    say(f"{run} at step {agent.step:,}")
+    episodes, seed = asked.get("eval_episodes", 1), asked.get("seed") or 0
+    agent.play(episodes, seed=seed, epsilon=asked.get("eval_epsilon"), watch=True)
 
 
 def _agree_with_other_ranks(settings: TrainingSettings, asked: dict[str, Any]) -> None:

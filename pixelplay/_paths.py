@@ -1,4 +1,4 @@
-"""Checks on files: that one can be written, before the work that needs it, and what one holds."""
+"""Where our files are, whether one can be written, and what one holds."""
 
 import hashlib
 import os
@@ -8,6 +8,9 @@ from pathlib import Path
 
 from pixelplay._errors import UsageError
 
+PACKAGE = Path(__file__).resolve().parent
+# The folder of the root files: in a wheel, or else in a checkout.
+SUITE = PACKAGE / "scripts" if (PACKAGE / "scripts/envs.py").exists() else PACKAGE.parent
 _MARKS = ("config.yaml", "meta.json")
 _OF_A_RUN = re.compile(
     r"(config\.yaml|meta\.json|(episodes|progress|evaluations|actions)\.csv)(\.partial)?"

@@ -1,7 +1,7 @@
 """The one conversion from a game's arrays to tensors on a device, and the types that it gives."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pixelplay._types import Episode, GameSpec, Observation, Step
 
-# The Q or the logit of a masked action. It is finite, so that a chance of 0 times it is 0.
+# The Q or the logit of a masked action. It is finite, so that a probability of 0 times it is 0.
 ILLEGAL = -1e9
 
 
@@ -82,7 +82,7 @@ class Choice(NamedTuple):
 
 
 def made_up_inputs(spec: GameSpec) -> Inputs:
-    """Two, on the host. Checkpoints hold their outputs, so they never change, and none is drawn."""
+    """Two, on the host. Checkpoints hold their outputs, so they are fixed for good."""
 
     def pattern(*shape: int) -> Tensor:
         places = torch.arange(torch.Size(shape).numel())
@@ -96,8 +96,8 @@ def made_up_inputs(spec: GameSpec) -> Inputs:
 
 def random_actions(spec: GameSpec, extras: Tensor) -> Tensor:
     """A legal one [B] for each of extras [B, num_extras]."""
-    draws = 1 + torch.rand(len(extras), spec.num_actions, device=extras.device)
-    return (draws * spec.legal(extras) if spec.masked else draws).argmax(1)
+    noise = 1 + torch.rand(len(extras), spec.num_actions, device=extras.device)
+    return (noise * spec.legal(extras) if spec.masked else noise).argmax(1)
 
 
 class Policy(Protocol):
@@ -110,34 +110,3 @@ class Policy(Protocol):
     def choose(
         self, inputs: Inputs, state: Any, epsilon: float = 0.0, greedy: bool = False
     ) -> Choice: ...
-
-
-class TensorGames:
-    """A batch of games that takes and gives tensors on `device`. Only the actions come back."""
-
-    def __init__(self, games: Any, device: torch.device) -> None:
-        self._games, self._device = games, device
-        self.spec: GameSpec = games.spec
-        self.inputs = Inputs.of(games.observation, device)
-
-    def __len__(self) -> int:
-        return len(self._games)
-
-    def send(self, choice: Choice) -> None:
-        """The first half of a `step`. Games on other cores play until `receive`."""
-        self._games.send(*choice.arrays())
-
-    def receive(self) -> TensorStep:
-        step = TensorStep.of(self._games.receive(), self._device)
-        self.inputs = step.inputs
-        return step
-
-    def step(self, choice: Choice) -> TensorStep:
-        self.send(choice)
-        return self.receive()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._games.close()

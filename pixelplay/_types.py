@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +12,14 @@ from pixelplay._atari_names import find_rom
 from pixelplay._errors import UsageError
 
 Viewer = Callable[[np.ndarray], None]  # is called with the picture of every frame
+
+
+class Resolution(NamedTuple):
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width}"
 
 
 @dataclass(frozen=True)
@@ -91,30 +99,14 @@ class Observation(NamedTuple):
     def take(self, rows: Any) -> "Observation":
         return Observation(self.stack[rows], self.extras[rows])
 
-    @staticmethod
-    def concatenate(parts: Sequence["Observation"]) -> "Observation":
-        if len(parts) == 1:
-            return parts[0]
-        stacks, extras = zip(*parts, strict=True)
-        return Observation(np.concatenate(stacks), np.concatenate(extras))
 
-
-class _EpisodeFields(NamedTuple):
+class Episode(NamedTuple):
     env: int
     score: float
     steps: int
     frames: int
     end: str  # "terminated" or "truncated"
-
-
-class Episode(_EpisodeFields):
-    info: Mapping[
-        str, float
-    ] = {}  # the numbers in its last `info`; not a field, so it unpacks as five
-
-    def with_info(self, info: Mapping[str, float]) -> "Episode":
-        self.info = info
-        return self
+    info: Mapping[str, float] = {}  # the numbers in its last `info`
 
 
 class Step(NamedTuple):

@@ -5,6 +5,7 @@ import pytest
 from helpers import make_games, scores
 
 from pixelplay import TrainingSettings
+from pixelplay._games.atari_backend import AtariBackend
 from pixelplay.scripts import envs
 
 
@@ -141,7 +142,7 @@ def test_ale_pys_threads_play_the_very_same_steps(game, settings):
 def test_a_protocol_that_those_threads_cannot_keep_is_left_to_processes(other):
     settings = TrainingSettings(env="Pong", **LOCKSTEP | other)
     with envs.make(settings, 1, 0) as games:
-        assert not envs._AtariThreads.can_follow(settings, games.environments[0])
+        assert not AtariBackend.can_follow(settings, games.environments[0])
 
 
 def test_what_would_hang_those_threads_is_refused():

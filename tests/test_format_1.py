@@ -30,3 +30,14 @@ def test_it_gives_the_values_that_the_first_release_did(script, run, tmp_path):
         for name, values in expected.items():
             assert np.load(tmp_path / "trace.npz")[name] == pytest.approx(values, abs=1e-6)
         succeed(script, f"--steps {meta(run)['step'] + 8} --lr 1e-30 --resume", run)
+
+
+@pytest.mark.parametrize("script", FIRST_SCRIPTS)
+def test_a_run_of_a_users_copy_opens_without_that_copy(script, run, tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/format-1" / script, run)
+    (run / "meta.json").write_text(json.dumps(meta(run) | {"script": "my_idea"}))
+    with (run / "config.yaml").open("a") as config:
+        config.write("my_weight: 0.5\n")
+    expected = json.loads((ROOT / "tests/fixtures/release-1/traces.json").read_text())[script]
+    succeed("test_agent", run, "--greedy --episodes 1 --trace trace.npz")
+    assert np.load(tmp_path / "trace.npz")["values"] == pytest.approx(expected["values"], abs=1e-6)

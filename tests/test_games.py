@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from helpers import SCRIPTS, make_games, meta, scores, soon, succeed, toy
 
 from pixelplay._atari_names import atari_games
-from pixelplay._games.doom_config import bundled_scenarios
+from pixelplay._catalog.doom_config import bundled_scenarios
 from pixelplay.games import Boxes, FlappyBird
 from pixelplay.games import _flappy_art as art
 from pixelplay.games._boxes import LEFT, PULL, SCORE

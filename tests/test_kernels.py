@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-import pixelplay
 from pixelplay import GameSpec, NetworkSettings, Optimizer, TrainingSettings
 from pixelplay._compute import kernels, products
 from pixelplay._compute.acceleration import accelerate, plain_copy
@@ -175,26 +174,9 @@ def test_inputs_that_do_not_fit_are_an_error():
         fast_convolution(4, 16, 3)(torch.zeros(1, 4, 2, 8))
 
 
-@needs_kernels
-@pytest.mark.parametrize("centered", [False, True])
-def test_compiled_rmsprop_is_the_plain_one(centered):
-    settings = TrainingSettings(rmsprop_centered=centered, weight_decay=0.1)
-    torch.manual_seed(0)
-    start, gradients = torch.randn(9, 37).T, torch.randn(5, 37, 9)
-    results = []
-    for kind in (torch.float32, torch.float64):  # which the kernels leave to PyTorch
-        weight = start.to(kind, copy=True).requires_grad_()
-        optimizer = Optimizer([weight], settings)
-        for gradient in gradients:
-            optimizer.apply([gradient.to(kind, copy=True)], lr=0.1)
-        results.append(weight.float())
-    torch.testing.assert_close(*results)
-
-
-@pytest.mark.parametrize("maker", [fast_convolution, pixelplay.Conv2d])
-def test_second_derivatives_are_pytorchs(maker):
+def test_second_derivatives_are_pytorchs():
     ours = nn.Sequential(
-        maker(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), fast_dense(144, 16), nn.Tanh()
+        fast_convolution(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), fast_dense(144, 16), nn.Tanh()
     )
     theirs = nn.Sequential(
         nn.Conv2d(4, 16, 4, 2), nn.Tanh(), nn.Flatten(), nn.Linear(144, 16), nn.Tanh()

@@ -7,7 +7,7 @@ import torch
 from pytest import approx  # noqa: PT013
 from torch import tensor
 
-import losses
+from pixelplay.scripts import losses
 
 
 def leaf(values):

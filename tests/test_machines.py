@@ -63,9 +63,12 @@ def program(folder, name, text):
 def test_closing_the_terminal_saves(command, run):
     folder = run / "seed-1" if "sweep" in command else run
     ours, theirs = pty.openpty()
-    with subprocess.Popen(
-        f"exec {command}", shell=True, preexec_fn=lambda: os.login_tty(theirs), close_fds=True
-    ) as process:
+
+    def as_from_a_terminal():
+        os.login_tty(theirs)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which nohup would pass down as ignored
+
+    with subprocess.Popen(f"exec {command}", shell=True, preexec_fn=as_from_a_terminal) as process:
         os.close(theirs)
         os.set_blocking(ours, False)
         try:

@@ -3,11 +3,11 @@ import math
 
 import pytest
 import torch
-from pixelplay.scripts.exploration import epsilon_at
-from pixelplay.scripts.shared_settings import QLearningSettings
 
 from pixelplay import Optimizer, TrainingSettings
 from pixelplay._compute.optimizers import clip_gradients
+from pixelplay.scripts.exploration import epsilon_at
+from pixelplay.scripts.shared_settings import QLearningSettings
 
 
 @pytest.mark.parametrize(
@@ -137,3 +137,42 @@ def test_weights_that_are_laid_out_anew_take_the_same_steps(name):
             weight.data = weight.data.contiguous(memory_format=layout)
         results.append(weight)
     torch.testing.assert_close(*results)
+
+
+def test_a_group_keeps_its_own_constants_and_its_share_of_the_rate():
+    slow, plain = (torch.ones(1, requires_grad=True) for _ in range(2))
+    groups = [{"params": [slow], "lr": 0.1, "weight_decay": 1.0}, {"params": plain}]
+    optimizer = Optimizer(groups, TrainingSettings(optimizer="sgd", lr=1.0))
+    optimizer.minimize(2 * (slow + plain).sum(), lr=0.5)
+    assert [slow.item(), plain.item()] == pytest.approx([1 - 0.05 * 3, 1 - 0.5 * 2])
+
+
+def test_a_rule_of_the_users_is_stepped_saved_and_restored():
+    def made(weight):
+        return torch.optim.Adam([weight], lr=0.1, betas=(0.5, 0.8), amsgrad=True)
+
+    ours, theirs = (torch.zeros(2, 3, requires_grad=True) for _ in range(2))
+    settings, reference, saved = TrainingSettings(lr=0.1), made(theirs), {}
+    for gradient in torch.randn(4, 2, 3):
+        optimizer = Optimizer(made(ours), settings)
+        optimizer.load_state_dict(saved)
+        optimizer.apply([gradient.clone()], lr=0.1)
+        saved, theirs.grad = optimizer.state_dict(), gradient
+        reference.step()
+    assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("name", ["adam", "radam", "soap", "rmsprop", "adagrad", "own"])
+def test_after_a_reset_it_steps_as_a_new_one_does(name):
+    weight, gradients, results = torch.zeros(2, 3, requires_grad=True), torch.randn(7, 2, 3), []
+    if name == "own":
+        optimizer = Optimizer(torch.optim.Rprop([weight]), TrainingSettings())
+    else:
+        optimizer = Optimizer([weight], TrainingSettings(optimizer=name))
+    for _ in range(2):
+        for gradient in gradients:
+            optimizer.apply([gradient.clone()], lr=0.1)
+        results.append(weight.detach().clone())
+        weight.detach().zero_()
+        optimizer.reset()
+    assert torch.equal(*results)

@@ -30,10 +30,11 @@ from helpers import (
 )
 
 import pixelplay
+from pixelplay._catalog import gym_spaces
 from pixelplay._run.metrics import info_means
 from pixelplay._run.tensor_files import read_tensors
 from pixelplay._settings.presets import preset_names
-from pixelplay.scripts import gym_spaces, replay, train_dqn
+from pixelplay.scripts import replay, train_dqn
 
 GAMES = ROOT / "tests/awkward_games.py"
 QUIET = "--preset fast --seed 1 --threads 1 --device cpu --eval-every 0"
@@ -399,5 +400,5 @@ def test_gymnasiums_mask_for_buttons_and_a_mask_in_the_observation():
 
 def test_a_flag_that_only_successes_set_is_a_share_of_all_episodes():
     episodes = [pixelplay.Episode(0, 0, 0, 0, "terminated") for _ in range(4)]
-    episodes[0].with_info({"is_success": 1.0, "time": 8.0})
+    episodes[0] = episodes[0]._replace(info={"is_success": 1.0, "time": 8.0})
     assert info_means(episodes) == {"info_is_success": 0.25, "info_time": 8}

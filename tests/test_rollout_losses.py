@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import CPU, a3c_loss, step_of
-from pixelplay.scripts.monitors import CollapseWatch, OptionUse
-from pixelplay.scripts.rollouts import Rollout
 from pytest import approx  # noqa: PT013
 
 from pixelplay import Choice, GameSpec, Inputs
 from pixelplay.scripts import models, train_a3c, train_async_dqn, train_option_critic
+from pixelplay.scripts.monitors import CollapseWatch, OptionUse
+from pixelplay.scripts.rollouts import Rollout
 
 STATES = 4
 SPEC = GameSpec((STATES,), 1, 0, 2)

@@ -45,7 +45,10 @@ def opened(name, run, tmp_path, as_copy):
     script = meta(run)["script"]
     if not as_copy:
         return getattr(pixelplay.scripts, script).main, {}
-    copy = shutil.copy(run / meta(run)["source"]["script"]["copy"], tmp_path / "mine.py")
+    lines = (run / meta(run)["source"]["script"]["copy"]).read_text().splitlines(keepends=True)
+    copy = tmp_path / "mine.py"
+    # The changelog's step for a copy of train_dqn.py.
+    copy.write_text("".join(line for line in lines if "released_names" not in line))
     return import_file(copy).main, {"script": copy}
 
 

@@ -13,10 +13,10 @@ import gymnasium
 import numpy as np
 import torch
 
-from pixelplay import scripts
 from pixelplay._agent.game_view import GameView
 from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
+from pixelplay._games import starting
 from pixelplay._paths import writable_file
 from pixelplay._play.baselines import FixedPolicy
 from pixelplay._play.evaluation import play, play_at_random, score_summary
@@ -27,11 +27,10 @@ from pixelplay._play.saliency import saliency as saliency_of
 from pixelplay._play.trace import Trace
 from pixelplay._play.video import Video, check_video_name
 from pixelplay._play.window import Window, WindowClosed
-from pixelplay._released import as_policy, speaks_numpy
 from pixelplay._settings.common import GameSettings, describe_protocol
 from pixelplay._settings.fields import recorded
 from pixelplay._system.console import plural, say
-from pixelplay._system.devices import own_draws
+from pixelplay._system.devices import seeded_rngs
 from pixelplay._system.user_code import trust
 from pixelplay._tensors import Choice, Inputs
 from pixelplay._types import Episode, Step
@@ -58,7 +57,7 @@ class Agent:
         """One that needs no training: `random`, or `noop`, which always takes action 0."""
         trust(settings.env)
         action = {"random": None, "noop": 0}[policy]
-        return cls(FixedPolicy(scripts.envs.spec(settings), action), settings)
+        return cls(FixedPolicy(starting.spec(settings), action), settings)
 
     @property
     def reward_unit(self) -> float:
@@ -66,10 +65,6 @@ class Agent:
         is_normalized = getattr(self.settings, "normalize_rewards", False)
         unit = self.settings.reward_unit.value if is_normalized else 1.0
         return unit / self.settings.reward_scale
-
-    @property
-    def _policy(self) -> Any:
-        return as_policy(self.network)
 
     @property
     def _device(self) -> torch.device:
@@ -81,16 +76,16 @@ class Agent:
 
     def reset(self) -> None:
         """Forget the memory and the option, as at an episode's start."""
-        self._state = self._policy.initial_state(1)
+        self._state = self.network.initial_state(1)
 
     @torch.no_grad()
     def act(self, observation: Any, epsilon: float = 0.0, greedy: bool = False) -> Any:
         """What `env.step` takes: an action or, if the agent picks repeats, [action, repeat].
 
-        With chance `epsilon` it is random. `greedy` takes a policy's likeliest, not a draw.
+        With probability `epsilon` it is random. `greedy` takes a policy's mode, not a sample.
         """
         _check_epsilon(epsilon)
-        choice = self._policy.choose(self._inputs(observation), self._state, epsilon, greedy)
+        choice = self.network.choose(self._inputs(observation), self._state, epsilon, greedy)
         self._state = choice.state
         actions, repeats = choice.arrays()
         return int(actions[0]) if repeats is None else np.array([actions[0], repeats[0]])
@@ -98,7 +93,7 @@ class Agent:
     @torch.no_grad()
     def values(self, observation: Any) -> np.ndarray:
         """Q for each action or option, or V []. The memory is read, so ask before `act`."""
-        return self._policy.values(self._inputs(observation), self._state)[0].cpu().numpy()
+        return self.network.values(self._inputs(observation), self._state)[0].cpu().numpy()
 
     def _inputs(self, observation: Any) -> Inputs:
         spec = self.network.spec
@@ -130,7 +125,7 @@ class Agent:
 
         `epsilon` is the run's --eval-epsilon by default. None if no episode was played to its end.
         """
-        settings, policy = self.settings, self._policy
+        settings, policy = self.settings, self.network
         if not (isinstance(episodes, Integral) and episodes >= 1):
             raise UsageError(f"episodes must be a whole number of at least 1, not {episodes!r}.")
         _check_epsilon(epsilon or 0)
@@ -147,8 +142,8 @@ class Agent:
                 raise UsageError(
                     f"{flag} is drawn on the game's picture: add --video FILE or --watch."
                 )
-        if saliency and (speaks_numpy(self.network) or not self.network.spec.pixels):
-            raise UsageError("--saliency needs a network that looks at pixels, and takes tensors.")
+        if saliency and not self.network.spec.pixels:
+            raise UsageError("--saliency needs a network that looks at pixels.")
         game = settings.describe_game(settings.env).read_as(settings.observation)
         rows = Trace(settings.frame_skip)
         finished: list[Episode] = []
@@ -158,7 +153,7 @@ class Agent:
         def on_step(inputs: Inputs, state: Any, choice: Choice, step: Step, _: np.ndarray) -> None:
             frames: Any = pictures
             if saliency:
-                with own_draws(0, self._device):  # so that the episode is the same without it
+                with seeded_rngs(0, self._device):  # so that the episode is the same without it
                     heat = saliency_of(policy, inputs, state)
                 frames = [highlight(picture, heat, settings.crop) for picture in frames]
             if overlay:
@@ -178,8 +173,8 @@ class Agent:
 
         # One environment, so an episode is the same whether or not it is recorded.
         with contextlib.ExitStack() as stack, contextlib.suppress(WindowClosed):
-            stack.enter_context(own_draws(seed, self._device))
-            games = scripts.envs.make(settings, 1, seed, pictures.append if shown else None)
+            stack.enter_context(seeded_rngs(seed, self._device))
+            games = starting.make(settings, 1, seed, pictures.append if shown else None)
             environment = stack.enter_context(games).environments[0]
             panel = Overlay(environment, settings.frame_skip)
             if watch:
@@ -224,12 +219,8 @@ class Agent:
         path = writable_file(os.fspath(file))
         if path.suffix.lower() != ".onnx":
             raise UsageError(f"--export must end in .onnx, not {path.name!r}.")
-        if speaks_numpy(self.network):
-            raise UsageError(
-                "--export needs a network that takes tensors, as those of models.py do."
-            )
         network = plain_copy(self.network, _CPU)
-        with own_draws(0, _CPU), scripts.envs.make(self.settings, 1, 0) as games:
+        with seeded_rngs(0, _CPU), starting.make(self.settings, 1, 0) as games:
             seen = [
                 Inputs.of(each.observation, _CPU)
                 for each in play_at_random(games, _EXPORT_CHECK_STEPS)

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from pixelplay import scripts
+from pixelplay._games import starting
 from pixelplay._settings.common import GameSettings, learns_repeats
 from pixelplay._types import Observation
 
@@ -39,7 +39,7 @@ class GameView(gymnasium.Env):
     def _start(self, seed: int) -> None:
         # A game is made able to render only if it has a viewer.
         viewer = (lambda _: None) if self.render_mode else None
-        self._games = scripts.envs.make(self._settings, 1, seed, viewer)
+        self._games = starting.make(self._settings, 1, seed, viewer)
         self._games.environments[0].viewer = None
 
     def _shown(self, observation: Observation) -> Any:

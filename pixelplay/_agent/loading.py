@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from pixelplay import scripts
 from pixelplay._agent.agent import Agent
 from pixelplay._atari_names import find_rom
 from pixelplay._compute.acceleration import plain_copy
@@ -24,15 +23,14 @@ from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, recorded
 from pixelplay._settings.files import parse_mapping, read_mapping
-from pixelplay._settings.layers import Values, from_python, instantiate
-from pixelplay._settings.migration import migrated, saved_texts
+from pixelplay._settings.layers import Values, from_python, make_settings
+from pixelplay._settings.migration import from_architecture, migrated, saved_texts
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._system import user_code
 from pixelplay._system.console import warn
-from pixelplay._system.devices import choose_device, own_draws
+from pixelplay._system.devices import choose_device, seeded_rngs
 
 _CPU = torch.device("cpu")
-_RELEASED_CLASSES = ("QNetwork", "ActorCritic", "OptionCritic")
 
 
 def load(
@@ -59,24 +57,24 @@ def load(
     if script:
         user_code.trust(str(own))
 
-    found = None
-    if (
-        not script
-        and "architecture" in weights
-        and weights.get("class", "QNetwork") in _RELEASED_CLASSES
-    ):
-        with contextlib.suppress(*[OtherNetworkError] if own else []):
-            found = _from_architecture(path, meta, weights, asked)
-    if found is None:
+    config = path / folder.CONFIG
+    if "architecture" in weights and not script:
+        name, texts = from_architecture(
+            weights["architecture"], read_mapping(config), meta["script"]
+        )
+        module = source.import_script(source.find_script(name))
+        texts = {key: texts[key] for key in texts.keys() & declared(module.Settings)}
+    else:
         module = _import_script(path, meta, own)
-        try:
-            found = _from_script(path, meta, module, weights, asked)
-        except OtherNetworkError as error:
-            raise UsageError(
-                f"{error} The code that trained it is kept in {path / 'source'}: name it with "
-                "--script or --network."
-            ) from None
-    network, settings = found
+        texts = saved_texts(config, declared(module.Settings))
+    settings = _settings(path, module.Settings, texts, asked)
+    try:
+        network = _rebuilt(path, meta, module, settings, weights)
+    except OtherNetworkError as error:
+        raise UsageError(
+            f"{error} The code that trained it is kept in {path / 'source'}: name it with "
+            "--script or --network."
+        ) from None
     restore_statistics(settings, weights)
     return Agent(plain_copy(network, where), settings, weights["step"])
 
@@ -84,24 +82,9 @@ def load(
 def protocol_of(run: Path, **overrides: Any) -> GameSettings:
     """A run's game and protocol alone, for which none of its weights or scripts are needed."""
     folder.read_meta(run)
-    return _settings(run, GameSettings, overrides, strict=False)
-
-
-def _from_architecture(
-    path: Path, meta: dict[str, Any], weights: dict[str, Any], asked: Values
-) -> tuple[Any, Any]:
-    """The first release described its networks, so that none of the user's code is needed."""
-    ours = meta["script"] in TRAINING_SCRIPTS
-    kind = getattr(scripts, meta["script"]).Settings if ours else TrainingSettings
-    settings = _settings(path, kind, asked, strict=False)
-    if (epsilon := read_mapping(path / folder.CONFIG).get("eval_epsilon")) and not ours:
-        settings.eval_epsilon = float(epsilon)
-    # The file is named by the settings, which have been checked, and never by the checkpoint.
-    shape = scripts.released.Architecture(**weights["architecture"] | {"network": settings.network})
-    with own_draws(0, _CPU):
-        network = scripts.released.plain_network(scripts.envs.spec(settings), shape)
-    unpack_weights(network, weights)
-    return network, settings
+    texts = read_mapping(run / folder.CONFIG)
+    texts = {key: texts[key] for key in texts.keys() & declared(GameSettings)}
+    return _settings(run, GameSettings, texts, overrides)
 
 
 def _import_script(path: Path, meta: dict[str, Any], own: Path | None) -> ModuleType:
@@ -111,7 +94,7 @@ def _import_script(path: Path, meta: dict[str, Any], own: Path | None) -> Module
         ).stem
         if name not in TRAINING_SCRIPTS:
             raise UsageError(f"{path} is a run of {name}.py. Give that file's path with --script.")
-        return getattr(scripts, name)
+        return source.import_script(source.find_script(name))
     if not own.is_file():
         raise UsageError(
             f"there is no script {own}. Give its path with --script; {path / 'source'} has a copy."
@@ -120,12 +103,11 @@ def _import_script(path: Path, meta: dict[str, Any], own: Path | None) -> Module
     return source.import_script(own)
 
 
-def _from_script(
-    path: Path, meta: dict[str, Any], module: ModuleType, weights: dict[str, Any], asked: Values
-) -> tuple[Any, Any]:
+def _rebuilt(
+    path: Path, meta: dict[str, Any], module: ModuleType, settings: Any, weights: dict[str, Any]
+) -> Any:
     file = Path(str(module.__file__))
-    settings = _settings(path, module.Settings, asked, strict=True)
-    with own_draws(0, _CPU):
+    with seeded_rngs(0, _CPU):
         try:
             module.train(settings, _Rebuilding(meta["script"], settings))
         except _Built as built:
@@ -140,13 +122,12 @@ def _from_script(
         raise OtherNetworkError(" ".join([str(error), *edited])) from None
     for sentence in edited:
         warn(f"{sentence} Its test outputs are the same, but it may act differently.")
-    return network, settings
+    return network
 
 
-def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool) -> Any:
+def _settings(path: Path, kind: type[GameSettings], texts: Values, asked: Values) -> Any:
     """What was asked for, over the run's own settings, over the defaults of the game's family."""
     known, config = declared(kind), path / folder.CONFIG
-    texts = {k: text for k, text in saved_texts(config, known).items() if strict or k in known}
     saved = migrated(parse_mapping(texts, kind, config), known)
     saved = {name: value for name, value in saved.items() if not known[name].rules.launch}
     require_named_code(saved, asked, path)
@@ -166,7 +147,7 @@ def _settings(path: Path, kind: type[GameSettings], asked: Values, strict: bool)
             and game.family in (known[name].rules.families or FAMILIES)
         }
     here = {"device": "cpu", "game_processes": 0} if "device" in known else {}
-    return instantiate(kind, game, [saved, asked, here])
+    return make_settings(kind, game, asked | here, saved, presets=None)
 
 
 class _Built(BaseException):

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from pixelplay._compute import kernels
 from pixelplay._compute.layers import conv_forward, linear_forward
 from pixelplay._compute.products import TILE_COLUMNS
-from pixelplay._released import speaks_numpy
-from pixelplay._system.devices import own_draws
+from pixelplay._system.devices import seeded_rngs
 from pixelplay._tensors import made_up_inputs
 
 
@@ -44,10 +43,10 @@ def accelerate(network: nn.Module, device: torch.device, bfloat16: bool) -> None
 @torch.no_grad()
 def _survives_channels_last(network: Any, device: torch.device) -> bool:
     """One that flattens with `view`, as many do, needs PyTorch's usual layout."""
-    if not hasattr(network, "spec") or speaks_numpy(network):
+    if not hasattr(network, "spec"):
         return False  # there is no telling what it takes
     try:
-        with own_draws(0, device):
+        with seeded_rngs(0, device):
             trial = copy_of(network).eval()
             for layer in trial.modules():
                 if type(layer) is nn.Conv2d:

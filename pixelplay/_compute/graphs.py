@@ -10,12 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
-
-from pixelplay._tensors import upload
 
 _WARM_UP_CALLS = 3  # in which cuDNN picks its kernels
 _MOST_GRAPHS = 8  # one for each set of shapes; further ones run eagerly
@@ -106,8 +103,6 @@ class Captured:
     def _as_tensor(self, value: Any) -> Tensor:
         if isinstance(value, Tensor):
             return value.to(self._device)
-        if isinstance(value, np.ndarray):  # from a script of the first release
-            return upload(value, self._device)
         return torch.full((), value, dtype=torch.float32, device=self._device)
 
     @contextlib.contextmanager
@@ -131,10 +126,12 @@ class Captured:
         state = [tensor.detach() for tensor in self._changes()]
         before = [tensor.clone() for tensor in state]
         generator = torch.get_device_module(self._device) if self._device.type == "cuda" else torch
-        draws = generator.get_rng_state()
+        rng_state = generator.get_rng_state()
 
         def restore() -> None:
-            generator.set_rng_state(draws)  # a graph draws the numbers that the eager call would
+            generator.set_rng_state(
+                rng_state
+            )  # a graph draws the numbers that the eager call would
             for tensor, saved in zip(state, before, strict=True):
                 tensor.copy_(saved)
 

@@ -1,4 +1,4 @@
-// A matrix product that reads its operands through tables of offsets, and RMSProp in one pass.
+// A matrix product that reads its operands through tables of offsets.
 // kernels.py compiles this file, and products.py says how a convolution is such a product.
 // Threads never share a sum, so results do not depend on their number.
 
@@ -183,27 +183,5 @@ void product(
                     }
                 }
             }
-    }
-}
-
-// The update of update_rules._rmsprop. `mean` is null unless it is centred.
-void rmsprop(
-    int64_t size, float *restrict weights, const float *restrict gradient, float *restrict radicand,
-    float *restrict mean, float lr, float decay, float rate, float floor, int64_t threads)
-{
-    if (mean) {
-#pragma omp parallel for simd num_threads(threads)
-        for (int64_t i = 0; i < size; i++) {
-            float surprise = gradient[i] - mean[i];
-            mean[i] += rate * surprise;
-            radicand[i] = floor + decay * radicand[i] + decay * rate * surprise * surprise;
-            weights[i] -= lr * gradient[i] / __builtin_sqrtf(radicand[i]);
-        }
-    } else {
-#pragma omp parallel for simd num_threads(threads)
-        for (int64_t i = 0; i < size; i++) {
-            radicand[i] = floor + decay * radicand[i] + rate * gradient[i] * gradient[i];
-            weights[i] -= lr * gradient[i] / __builtin_sqrtf(radicand[i]);
-        }
     }
 }

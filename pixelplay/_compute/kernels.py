@@ -21,7 +21,7 @@ SWITCH = "PIXELPLAY_KERNELS"
 _SOURCE = Path(__file__).with_suffix(".c")
 _FLAGS = "-O3 -mfma -ffp-contract=fast -fno-math-errno -fopenmp -shared -fPIC"
 _INSTRUCTIONS = {"AVX2": "-mavx2", "AVX512": "-mavx512f"}
-_COUNT, _POINTER, _NUMBER = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float
+_COUNT, _POINTER = ctypes.c_int64, ctypes.c_void_p
 
 
 @functools.cache
@@ -35,7 +35,6 @@ def library() -> ctypes.CDLL | None:
         return None
     sizes, pointers, pair = [_COUNT] * 3, [_POINTER] * 4, [_COUNT] * 2
     loaded.product.argtypes = [*sizes, *pointers, *pair, *pointers, *pair]
-    loaded.rmsprop.argtypes = [_COUNT, *[_POINTER] * 4, *[_NUMBER] * 4, _COUNT]
     return loaded
 
 

@@ -1,5 +1,7 @@
 """One gradient step: clipping, the update rule and its saved state."""
 
+import copy
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,17 +38,50 @@ def _flat_gradients(parameters: list[Tensor]) -> list[Tensor]:
     return [p.grad.as_strided([p.numel()], [1]) for p in parameters if p.grad is not None]
 
 
+def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+
+
+def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
+    """Fused kernels walk raw memory, so all that they are given must be in the same order."""
+    if values.stride() == parameter.stride():
+        return values
+    return torch.empty_like(parameter).copy_(values)
+
+
 class Optimizer:
-    """The optimiser that the settings name, with their gradient clipping.
+    """A `torch.optim` optimiser, the `rule`, with the settings' gradient clipping.
 
     Under torchrun it steps along the mean of every rank's gradient.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], settings: OptimizerSettings) -> None:
-        self._parameters = list(parameters)
+    def __init__(
+        self, parameters: Iterable[Any] | torch.optim.Optimizer, settings: OptimizerSettings
+    ) -> None:
+        """Parameters or PyTorch's groups of them, for --optimizer; or else a rule of your own.
+
+        A group's own `lr` keeps its ratio to --lr as the schedule moves.
+        """
         self._settings, self._has_warned = settings, False
-        self._statistics = [update_rules.initial_statistics(p, settings) for p in self._parameters]
-        self._steps_are_alike = update_rules.steps_are_alike(settings)
+        if isinstance(parameters, torch.optim.Optimizer):
+            self.rule, groups = parameters, parameters.param_groups
+            self._name = f"torch.optim.{type(parameters).__name__}"
+            self._can_be_captured = False
+        else:
+            given = list(parameters)
+            groups = given if given and isinstance(given[0], dict) else [{"params": given}]
+            self._groups = groups = [
+                group | {"params": _listed(group["params"])} for group in groups
+            ]
+            self._name = settings.optimizer
+            self._can_be_captured = self._name != "soap"  # whose bases move only now and then
+        self._parameters = [weights for group in groups for weights in group["params"]]
+        self._lr_ratios = [float(group.get("lr", settings.lr)) / settings.lr for group in groups]
+
+    @functools.cached_property
+    def rule(self) -> torch.optim.Optimizer:
+        """Made at its first use, because that imports PyTorch's compiler, which `load` can skip."""
+        return update_rules.make_rule(self._groups, self._settings)
 
     def gradients(self, loss: Tensor, parameters: Sequence[Tensor] = ()) -> list[Tensor | None]:
         """One for each parameter, or for each of a copy's `parameters`; None for a frozen one."""
@@ -60,7 +95,7 @@ class Optimizer:
             self._has_warned = True
             warn(f"the loss never reaches weights of these shapes, which do not learn: {unused}.")
         found = (
-            torch.zeros_like(w) if g is None else update_rules.laid_out_as(w, g)
+            torch.zeros_like(w) if g is None else _laid_out_as(w, g)
             for w, g in zip(trained, gradients, strict=True)
         )
         return [next(found) if weights.requires_grad else None for weights in parameters]
@@ -71,18 +106,22 @@ class Optimizer:
 
     def apply(self, gradients: Sequence[Tensor | None], lr: float | Tensor) -> Tensor:
         """Take a step along one gradient for each parameter. With None, that one stays as it is."""
-        moving, statistics = [], []
-        for weights, gradient, entry in zip(
-            self._parameters, gradients, self._statistics, strict=True
-        ):
-            weights.grad = None if gradient is None else update_rules.laid_out_as(weights, gradient)
+        rule, moving = self.rule, []
+        for weights, gradient in zip(self._parameters, gradients, strict=True):
+            weights.grad = None if gradient is None else _laid_out_as(weights, gradient)
             if gradient is not None:
                 moving.append(weights)
-                statistics.append(entry)
         if ranks.count() > 1:
             self._average_over_ranks()
         norm = clip_gradients(moving, self._settings.clip, self._settings.clip_type)
-        update_rules.step(moving, statistics, self._settings, lr)
+        # A script may have laid its weights out anew since the state was made.
+        for weights in moving if rule.defaults.get("fused") else ():
+            if weights.ndim > 1:
+                state = rule.state[weights]
+                state |= {name: _laid_out_as(weights, t) for name, t in state.items() if t.ndim}
+        for group, ratio in zip(rule.param_groups, self._lr_ratios, strict=True):
+            group["lr"] = lr if ratio == 1 else lr * ratio
+        rule.step()
         return norm
 
     def _average_over_ranks(self) -> None:
@@ -90,24 +129,36 @@ class Optimizer:
         mean = ranks.average(torch.cat(flat))
         torch._foreach_copy_(flat, mean.split([len(part) for part in flat]))
 
+    def _state_tensors(self) -> list[Tensor]:
+        values = (value for state in self.rule.state.values() for value in state.values())
+        return [value for value in values if isinstance(value, Tensor)]
+
     def tensors(self) -> list[Tensor]:
         """Everything that a step changes."""
-        statistics = [tensor for entry in self._statistics for tensor in entry.values()]
-        return [*self._parameters, *statistics]
+        return [*self._parameters, *self._state_tensors()]
 
     def share_memory(self) -> None:
-        """Move the statistics to shared memory, for worker processes to update."""
-        for entry in self._statistics:
-            for tensor in entry.values():
-                tensor.share_memory_()
+        """Move the state to shared memory, for worker processes to update."""
+        for tensor in self._state_tensors():
+            tensor.share_memory_()
+
+    def reset(self) -> None:
+        """Forget the running averages, in place, so that a CUDA graph follows."""
+        for group in self.rule.param_groups:
+            for weights in group["params"]:
+                state = self.rule.state[weights]
+                if not (initial := update_rules.initial_state(self.rule, group, weights)):
+                    state.clear()  # a rule of the user's makes its own again
+                for name, tensor in state.items():
+                    tensor.copy_(initial.get(name, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """Only the statistics: the constants come from the settings, so flags apply on resume."""
-        entries = {str(index): entry for index, entry in enumerate(self._statistics) if entry}
-        return {self._settings.optimizer: entries}
+        """Only the state: the constants come from the settings, so flags apply on resume."""
+        states = (self.rule.state.get(weights) for weights in self._parameters)
+        return {self._name: {str(index): state for index, state in enumerate(states) if state}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Another optimiser's statistics mean nothing to this one, which then starts afresh."""
-        for index, entry in state.get(self._settings.optimizer, {}).items():
-            for name, tensor in self._statistics[int(index)].items():
-                tensor.copy_(entry[name])
+        """Another optimiser's state means nothing to this one, which then starts afresh."""
+        whole, saved = self.rule.state_dict(), copy.deepcopy(state.get(self._name, {}))
+        whole["state"] |= {int(index): entry for index, entry in saved.items()}
+        self.rule.load_state_dict(whole)

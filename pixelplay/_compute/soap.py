@@ -19,21 +19,33 @@ _EARLY_BASES = (5, 10, 20)  # steps; the first bases are only the axes
 _SIDES = ("left", "right")
 
 
-def initial_statistics(weights: Tensor) -> dict[str, Tensor]:
-    shape = _as_matrix(weights).shape
-    statistics = {
-        "step": torch.zeros(()),  # on the host, which decides when the bases move
-        "exp_avg": weights.new_zeros(shape),
-        "exp_avg_sq": weights.new_zeros(shape),
-    }
-    for side, length in zip(_SIDES, shape, strict=True):
-        if weights.ndim > 1 and length <= _LONGEST_SIDE:
-            statistics[f"{side}_gram"] = weights.new_zeros(length, length)
-            statistics[f"{side}_basis"] = weights.new_zeros(length, length).fill_diagonal_(1)
-    return statistics
+class SOAP(torch.optim.Optimizer):
+    def __init__(self, params: Any, lr: float, eps: float, weight_decay: float) -> None:
+        super().__init__(params, {"lr": lr, "eps": eps, "weight_decay": weight_decay})
+
+    @staticmethod
+    def initial_state(weights: Tensor) -> dict[str, Tensor]:
+        shape = _as_matrix(weights).shape
+        state = {
+            "step": torch.zeros(()),  # on the host, which decides when the bases move
+            "exp_avg": weights.new_zeros(shape),
+            "exp_avg_sq": weights.new_zeros(shape),
+        }
+        for side, length in zip(_SIDES, shape, strict=True):
+            if weights.ndim > 1 and length <= _LONGEST_SIDE:
+                state[f"{side}_gram"] = weights.new_zeros(length, length)
+                state[f"{side}_basis"] = weights.new_zeros(length, length).fill_diagonal_(1)
+        return state
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            if moving := [weights for weights in group["params"] if weights.grad is not None]:
+                states = [self.state[weights] for weights in moving]
+                _step(moving, states, group["lr"], group["eps"], group["weight_decay"])
 
 
-def step(
+def _step(
     parameters: list[Any], statistics: list[dict[str, Tensor]], lr: Any, eps: float, decay: float
 ) -> None:
     """`decay` shrinks the weights directly, as AdamW's does."""

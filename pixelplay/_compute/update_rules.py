@@ -1,145 +1,129 @@
-"""Each optimiser's running statistics, and its step along the weights' `.grad`.
-
-PyTorch's functions are called, not its optimiser classes, which import its compiler and so nearly
-double the start-up of every process.
-"""
+"""The `torch.optim` optimiser that each --optimizer names."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.optim.adagrad import adagrad
-from torch.optim.adam import adam
-from torch.optim.radam import radam
-from torch.optim.sgd import sgd
+from torch import Tensor, optim
 
-from pixelplay._compute import kernels, soap
+from pixelplay._compute.soap import SOAP
 from pixelplay._settings.common import OptimizerSettings
 
-Statistics = dict[str, Tensor]
-_BETAS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999}
 
-
-def initial_statistics(weights: Tensor, settings: OptimizerSettings) -> Statistics:
-    """The names are those in a checkpoint."""
-    eps = settings.optimizer_eps or 0.0
-    if settings.optimizer == "rmsprop":
-        radicand = torch.full_like(weights, settings.rmsprop_initial + eps)
-        return {"radicand": radicand, "mean": torch.zeros_like(weights)}
-    if settings.optimizer == "adagrad":  # starting the sum at eps puts eps under the root
-        return {"step": torch.zeros(()), "sum": torch.full_like(weights, eps)}
-    if settings.optimizer == "sgd":
-        return {}
-    if settings.optimizer == "soap":
-        return soap.initial_statistics(weights)
-    # A CUDA graph needs the count on the GPU; the unfused step reads it on the host.
-    on_device = settings.optimizer != "radam" or weights.is_cuda
-    return {
-        "step": torch.zeros((), device=weights.device if on_device else "cpu"),
-        "exp_avg": torch.zeros_like(weights),
-        "exp_avg_sq": torch.zeros_like(weights),
-    }
-
-
-def steps_are_alike(settings: OptimizerSettings) -> bool:
-    """Whether every step runs the same operations. SOAP moves its bases only now and then."""
-    return settings.optimizer != "soap"
-
-
-def laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
-    """Fused kernels walk raw memory, so all that they are given must be in the same order."""
-    if values.stride() == parameter.stride():
-        return values
-    return torch.empty_like(parameter).copy_(values)
-
-
-@torch.no_grad()
-def step(
-    parameters: list[Any], statistics: list[Statistics], settings: OptimizerSettings, lr: Any
-) -> None:
-    if settings.optimizer == "soap":
-        soap.step(parameters, statistics, lr, settings.optimizer_eps or 0.0, settings.weight_decay)
-    else:
-        _elementwise_step(parameters, statistics, settings, lr)
-
-
-def _elementwise_step(
-    parameters: list[Any], statistics: list[Statistics], settings: OptimizerSettings, lr: Any
-) -> None:
-    # A script may have laid its weights out anew since the statistics were made.
-    for weights, entry in zip(parameters, statistics, strict=True):
-        entry |= {name: laid_out_as(weights, t) for name, t in entry.items() if t.ndim > 1}
-
-    def each(name: str) -> list[Tensor]:
-        return [entry[name] for entry in statistics]
-
-    name, gradients = settings.optimizer, [weights.grad for weights in parameters]
-    common = {"lr": lr, "weight_decay": settings.weight_decay, "maximize": False}
-    if name == "rmsprop":
-        for weights, entry in zip(parameters, statistics, strict=True):
-            _rmsprop(weights, entry, settings, lr)
-    elif name == "adagrad" and isinstance(lr, Tensor):  # which PyTorch's would read back
-        for weights, gradient, total in zip(parameters, gradients, each("sum"), strict=True):
-            gradient.add_(weights, alpha=settings.weight_decay)
-            weights.addcdiv_(gradient * lr, total.addcmul_(gradient, gradient).sqrt(), value=-1)
-    elif name == "adagrad":
-        common |= {"eps": 0, "lr_decay": 0, "fused": parameters[0].is_cpu}
-        adagrad(parameters, gradients, each("sum"), each("step"), **common)
-    elif name == "sgd":
-        common |= {"momentum": 0, "dampening": 0, "nesterov": False}
-        sgd(parameters, gradients, [], fused=True, **common)
-    else:
-        common |= _BETAS | {"eps": settings.optimizer_eps or 0.0}
-        common["capturable"] = parameters[0].is_cuda
-        moments = each("exp_avg"), each("exp_avg_sq")
-        if name in ("adam", "adamw"):
-            common |= {"fused": True, "amsgrad": False, "decoupled_weight_decay": name == "adamw"}
-            adam(parameters, gradients, *moments, [], each("step"), **common)
-        else:
-            radam(parameters, gradients, *moments, each("step"), foreach=True, **common)
-
-
-def _rmsprop(weights: Any, statistics: Statistics, settings: OptimizerSettings, lr: Any) -> None:
+class RMSProp(optim.Optimizer):
     """weights -= lr * gradient / sqrt(v + eps), where v is a running mean square or variance.
 
     The published constants assume eps under the root; torch.optim.RMSprop has it outside.
     The cost is in passes over memory, so the state is v + eps itself, and the variance is
     updated directly, which also keeps it from rounding below zero.
     """
-    mean = statistics["mean"] if settings.rmsprop_centered else None
-    if settings.weight_decay:
-        weights.grad.add_(weights, alpha=settings.weight_decay)
-    compiled = weights.is_cpu and weights.dtype == torch.float32 and kernels.library()
-    decay, eps = settings.rmsprop_decay, settings.optimizer_eps or 0.0
-    (_compiled_rmsprop if compiled else _plain_rmsprop)(
-        weights, statistics["radicand"], mean, lr, decay, eps
-    )
+
+    def __init__(
+        self, params: Any, lr: float, eps: float, weight_decay: float, **constants: Any
+    ) -> None:
+        """The `constants` are v's `decay` and `initial` value, and whether it is `centered`."""
+        super().__init__(params, {"lr": lr, "eps": eps, "weight_decay": weight_decay, **constants})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            decay, rate = group["decay"], 1 - group["decay"]
+            for weights in _with_gradients(group):
+                radicand, mean = self.state[weights]["radicand"], self.state[weights]["mean"]
+                floor = weights.new_full((), rate * group["eps"])
+                torch.add(floor, radicand, alpha=decay, out=radicand)
+                deviation = None
+                if group["centered"]:
+                    deviation = weights.grad - mean
+                    mean.add_(deviation, alpha=rate)
+                    radicand.addcmul_(deviation, deviation, value=decay * rate)
+                else:
+                    radicand.addcmul_(weights.grad, weights.grad, value=rate)
+                _descend(weights, torch.sqrt(radicand, out=deviation), group["lr"])
 
 
-def _plain_rmsprop(
-    weights: Any, radicand: Tensor, mean: Tensor | None, lr: Any, decay: float, eps: float
-) -> None:
-    gradient, rate = weights.grad, 1 - decay
-    torch.add(weights.new_full((), rate * eps), radicand, alpha=decay, out=radicand)
-    scratch = None
-    if mean is not None:
-        scratch = gradient - mean
-        mean.add_(scratch, alpha=rate)
-        radicand.addcmul_(scratch, scratch, value=decay * rate)
-    else:
-        radicand.addcmul_(gradient, gradient, value=rate)
-    divisor = torch.sqrt(radicand, out=scratch)
+class AdaGrad(optim.Adagrad):
+    """PyTorch's own reads back a rate that is a tensor, which a CUDA graph cannot do."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        if not isinstance(self.param_groups[0]["lr"], Tensor):
+            super().step()
+            return
+        for group in self.param_groups:
+            for weights in _with_gradients(group):
+                total = self.state[weights]["sum"].addcmul_(weights.grad, weights.grad)
+                _descend(weights, total.sqrt(), group["lr"])
+
+
+def _with_gradients(group: dict[str, Any]) -> list[Any]:
+    """The weights that have one, with the weight decay added to it."""
+    moving = [weights for weights in group["params"] if weights.grad is not None]
+    for weights in moving if group["weight_decay"] else ():
+        weights.grad.add_(weights, alpha=group["weight_decay"])
+    return moving
+
+
+def _descend(weights: Any, divisor: Tensor, lr: float | Tensor) -> None:
     if isinstance(lr, Tensor):
-        weights.addcdiv_(gradient * lr, divisor, value=-1)
+        weights.addcdiv_(weights.grad * lr, divisor, value=-1)
     else:
-        weights.addcdiv_(gradient, divisor, value=-lr)
+        weights.addcdiv_(weights.grad, divisor, value=-lr)
 
 
-def _compiled_rmsprop(
-    weights: Any, radicand: Tensor, mean: Tensor | None, lr: Any, decay: float, eps: float
-) -> None:
-    library, gradient, rate = kernels.library(), weights.grad, 1 - decay
-    assert library is not None
-    addresses = [t if t is None else t.data_ptr() for t in (weights, gradient, radicand, mean)]
-    threads = torch.get_num_threads()
-    library.rmsprop(weights.numel(), *addresses, lr, decay, rate, rate * eps, threads)
+def make_rule(groups: list[dict[str, Any]], settings: OptimizerSettings) -> optim.Optimizer:
+    """Its state is made at once, so that workers can share it."""
+    device, eps = groups[0]["params"][0].device, settings.optimizer_eps or 0.0
+    common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    of_adams: dict[str, Any] = common | {"eps": eps, "capturable": device.type == "cuda"}
+    rule: optim.Optimizer
+    match settings.optimizer:
+        case "adam":
+            rule = optim.Adam(groups, fused=True, **of_adams)
+        case "adamw":
+            rule = optim.AdamW(groups, fused=True, **of_adams)
+        case "radam":
+            rule = optim.RAdam(groups, foreach=True, **of_adams)
+        case "soap":
+            rule = SOAP(groups, eps=eps, **common)
+        case "sgd":
+            rule = optim.SGD(groups, fused=True, **common)
+        case "adagrad":  # starting the sum at eps puts eps under the root
+            fused = device.type == "cpu"
+            rule = AdaGrad(groups, eps=0, initial_accumulator_value=eps, fused=fused, **common)
+        case _:
+            rule = RMSProp(
+                groups,
+                eps=eps,
+                decay=settings.rmsprop_decay,
+                centered=settings.rmsprop_centered,
+                initial=settings.rmsprop_initial,
+                **common,
+            )
+    # A graph's first few steps are eager, which PyTorch would warn of.
+    vars(rule)["_warned_capturable_if_run_uncaptured"] = True
+    for group in rule.param_groups:
+        for weights in group["params"]:
+            rule.state[weights] = initial_state(rule, group, weights)
+    return rule
+
+
+def initial_state(
+    rule: optim.Optimizer, group: dict[str, Any], weights: Tensor
+) -> dict[str, Tensor]:
+    """The names are those in a checkpoint. An optimiser that is not known here gets none."""
+    if isinstance(rule, SOAP):
+        return rule.initial_state(weights)
+    if isinstance(rule, RMSProp):
+        radicand = torch.full_like(weights, group["initial"] + group["eps"])
+        return {"radicand": radicand, "mean": torch.zeros_like(weights)}
+    if isinstance(rule, optim.Adagrad):
+        total = torch.full_like(weights, group["initial_accumulator_value"])
+        return {"step": torch.zeros(()), "sum": total}
+    if isinstance(rule, optim.Adam | optim.RAdam):
+        # A CUDA graph needs the count on the GPU; the unfused step reads it on the host.
+        on_device = group.get("fused") or group["capturable"]
+        step = torch.zeros((), device=weights.device if on_device else "cpu")
+        return {"step": step} | {
+            key: torch.zeros_like(weights) for key in ("exp_avg", "exp_avg_sq")
+        }
+    return {}

@@ -1,1 +1,1 @@
-"""What `envs.py` needs to find, start and describe a game."""
+"""Playing games: one adapter for each engine, the back ends, and the batch above them."""

@@ -18,8 +18,8 @@ from typing import Any
 
 import psutil
 
+from pixelplay._catalog.doom_config import Scenario, import_vizdoom
 from pixelplay._errors import RunError, UsageError
-from pixelplay._games.doom_config import Scenario, import_vizdoom
 from pixelplay._paths import cache_folder
 
 _SHARED_MEMORY = Path("/dev/shm")

@@ -13,7 +13,7 @@ import torch
 
 from pixelplay._errors import UsageError
 from pixelplay._system import processes
-from pixelplay._system.devices import seed_draws
+from pixelplay._system.devices import seed_rngs
 from pixelplay._types import Environment, Outcome
 
 _FIELDS = ("num_actions", "frames_per_second", "score", "frames", "variables", "legal", "endless")
@@ -82,7 +82,7 @@ class _Apart(Environment):
 
 def _serve(start: tuple[Callable[[], Environment], int], pipe: Connection) -> None:
     make, seed = start
-    seed_draws(seed, torch.device("cpu"))
+    seed_rngs(seed, torch.device("cpu"))
     with contextlib.closing(make()) as game, contextlib.suppress(EOFError):
         while True:
             method, arguments = pipe.recv()

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from pixelplay._games.batch import Batch
 from pixelplay._system.console import warn
-from pixelplay._system.devices import own_draws
+from pixelplay._system.devices import seeded_rngs
 from pixelplay._tensors import Choice, Inputs, Policy, random_actions, upload
 from pixelplay._types import Episode, Step
 
@@ -42,7 +43,7 @@ class _Stalls:
 
 def play(
     policy: Policy,
-    games: Any,
+    games: Batch,
     episodes: int,
     device: torch.device,
     epsilon: float = 0.0,
@@ -57,14 +58,14 @@ def play(
     quotas = episodes // count + (np.arange(count) < episodes % count)
     state = policy.initial_state(count)
     finished: list[Episode] = []
-    stalls = _Stalls(count) if getattr(games, "endless", False) else None
+    stalls = _Stalls(count) if games.endless else None
     cut: list[int] = []
     stuck = 0
     while (active := quotas > 0).any():
         inputs = Inputs.of(games.observation, device)
         with torch.no_grad():
             choice = policy.choose(inputs, state, epsilon, greedy)
-        step = games.step(*choice.arrays(), episodes_left=quotas, **{"cut": cut} if cut else {})
+        step = games.step(*choice.arrays(), episodes_left=quotas, cut=cut)
         stuck += sum(each.env in cut and each.end == "truncated" for each in step.episodes)
         cut = stalls.stuck_after(step, active) if stalls else []
         if on_step:
@@ -92,22 +93,22 @@ def score_summary(episodes: list[Episode]) -> dict[str, float]:
     }
 
 
-def play_at_random(games: Any, steps: int) -> list[Step]:
+def play_at_random(games: Batch, steps: int) -> list[Step]:
     """Legal actions, from a stream of their own."""
-    with own_draws(0, torch.device("cpu")):
+    with seeded_rngs(0, torch.device("cpu")):
         return [random_step(games) for _ in range(steps)]
 
 
-def random_step(games: Any) -> Step:
+def random_step(games: Batch) -> Step:
     return games.step(
         random_actions(games.spec, torch.from_numpy(games.observation.extras)).numpy()
     )
 
 
-def warn_if_unchanging(games: Any) -> None:
+def warn_if_unchanging(games: Batch) -> None:
     """A renderer that is off gives a blank screen, on which training would run without a word."""
     first = games.observation.stack
-    with own_draws(0, torch.device("cpu")):
+    with seeded_rngs(0, torch.device("cpu")):
         steps = (random_step(games) for _ in range(_STEPS_TO_CHANGE))
         if any((seen.stack != first).any() for s in steps for seen in (s.arrived, s.observation)):
             return

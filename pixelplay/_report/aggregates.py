@@ -92,9 +92,9 @@ def _improvements(
     ):
         if shared := sorted(groups[label].keys() & groups[baseline].keys()):
             sides = ([comparison.scores(side, g) for g in shared] for side in (label, baseline))
-            chance = statistics.probability_of_improvement
+            probability = statistics.probability_of_improvement
             found[label, baseline] = (
                 len(shared),
-                statistics.bootstrap(chance, *sides, resamples=resamples),
+                statistics.bootstrap(probability, *sides, resamples=resamples),
             )
     return found

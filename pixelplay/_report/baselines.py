@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixelplay import scripts
+from pixelplay._catalog.families import PROTOCOLS
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._report import baseline_files, baseline_seeds
 from pixelplay._report.baseline_files import Row
@@ -71,7 +71,7 @@ class Curve(NamedTuple):
 
     def departures(self, run: Record) -> dict[str, str] | None:
         """Its settings that a run does not have, or None if its protocol is not known."""
-        if (rules := scripts.envs.PROTOCOLS.get(self.protocol)) is None:
+        if (rules := PROTOCOLS.get(self.protocol)) is None:
             return None
         wanted = {name: rules[name] for name in _RULES} | _USUAL | self.rules
         spelt = {name: "null" if v is None else str(v).lower() for name, v in wanted.items()}

@@ -74,7 +74,7 @@ def _of_one_score(aggregates: Aggregates) -> list[Table]:
     improvement = Table(
         "improvement",
         "Probability of improvement",
-        "The chance that a run of the group beats a run of the baseline, on one of the games "
+        "The probability that a run of the group beats a run of the baseline, on one of the games "
         f"that both have played. {_BOOTSTRAP}",
         [
             {"group": comparison.heading(label), "baseline": comparison.heading(baseline)}

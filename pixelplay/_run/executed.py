@@ -16,10 +16,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from pixelplay import scripts
+from pixelplay._paths import PACKAGE, SUITE
 
-SUITE = Path(scripts.__path__[0])
-PACKAGE = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _ran: dict[Path, set[Path]] = defaultdict(set)
 

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from pixelplay._run.executed import PACKAGE, SUITE, is_library, run_by
+from pixelplay._paths import PACKAGE, SUITE
+from pixelplay._run.executed import is_library, run_by
 from pixelplay._run.syntax import read_syntax
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 
@@ -25,7 +26,7 @@ _STOCK = {SUITE / f"{name}.py" for name in TRAINING_SCRIPTS}
 _BYSTANDERS = re.compile(
     r"(_agent|_report|_sweep|scripts)/.*|_play/(?!evaluation).*|_settings/(?!common).*"
     r"|_run/(?!(run|learner|warm_start)\.).*|_system/(?!(devices|ranks)\.).*"
-    r"|(.*/)?__(init|main)__\.py|(_atari_names|_errors|_paths|_version|commands|engines)\.py"
+    r"|(.*/)?__(init|main)__\.py|(_atari_names|_errors|_paths|_version)\.py"
 )
 
 
@@ -57,7 +58,7 @@ class Imports:
         if not name:
             name, homes = path.stem, (str(path.parent), *homes)
         if (real := path.resolve()) in self.files:
-            if name.startswith(_ROOT_FILES):  # one name for `losses`, however it is imported
+            if name.startswith(_ROOT_FILES):  # one name for `models`, however it is imported
                 self.files[real] = name
             return
         try:
@@ -106,7 +107,7 @@ class Imports:
         if parts[0] == "pixelplay":
             if not name.startswith(f"{_ROOT_FILES}."):
                 return
-            done, parts, places = parts[:2], parts[2:], (str(SUITE),)
+            done, parts, places = parts[:2], parts[2:], (str(PACKAGE / "scripts"), str(SUITE))
         for part in parts:
             if part == "*":
                 for module in pkgutil.iter_modules(places) if done[:1] != ["pixelplay"] else ():
@@ -134,7 +135,7 @@ def _find_top(name: str, homes: Iterable[str]) -> ModuleSpec | None:
     """As `import_file` would have it found, but with nothing imported."""
     if name in sys.builtin_module_names:
         return None
-    spec = PathFinder.find_spec(name, [*homes, *sys.path, str(SUITE)])
+    spec = PathFinder.find_spec(name, [*homes, *sys.path])
     for finder in sys.meta_path if spec is None else ():  # `pip install -e` may add one
         with contextlib.suppress(AttributeError, ImportError):
             spec = spec or finder.find_spec(name, None)

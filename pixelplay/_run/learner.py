@@ -9,25 +9,26 @@ import numpy as np
 import torch
 from torch import nn
 
-from pixelplay import _released
 from pixelplay._compute.acceleration import plain_copy
+from pixelplay._games.batch import Batch
 from pixelplay._play.evaluation import play, play_at_random
 from pixelplay._run.logs import Columns
 from pixelplay._run.progress import EvaluationProgress
 from pixelplay._run.replay_chunks import SlotLog
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._system import ranks
-from pixelplay._system.devices import own_draws
+from pixelplay._system.devices import seeded_rngs
 from pixelplay._tensors import Choice, Inputs
 from pixelplay._types import Episode, Step
 
+CALIBRATION_STATES = 2000
 _MOST_EVALUATION_ENVS = 10
 
 
 @dataclass(kw_only=True)
 class Learner:
     network: nn.Module  # such as one of `models.py`: it has a `spec`, and is a `Policy`
-    make_games: Callable[[int, list[int]], Any]  # (count, seed) -> a batch, for evaluation
+    make_games: Callable[[int, list[int]], Batch]  # (count, seed) -> a batch, for evaluation
     # The rest of a checkpoint: NumPy generators, and objects with `state_dict`.
     state: dict[str, Any] = field(default_factory=dict)
     target: nn.Module | None = (
@@ -43,9 +44,17 @@ class Learner:
         if self.target is not None:
             self.target.load_state_dict(self.network.state_dict())
 
+    @property
+    def _encoder(self) -> Any:
+        return getattr(self.network, "encoder", None)
+
+    @property
+    def needs_calibration(self) -> bool:
+        return getattr(self._encoder, "needs_calibration", False)
+
     def calibrate(self, observations: Inputs) -> None:
         """Fit the encoder's input to these observations or, under torchrun, to rank 0's."""
-        _released.calibrate(self.network, observations)
+        self._encoder.calibrate(observations)
         ranks.copy_from_first(self.network.buffers())
         self.copy_to_target()
 
@@ -88,11 +97,12 @@ def evaluate(
     count, epsilon = settings.eval_episodes, getattr(settings, "eval_epsilon", 0.0)
     policy, was_training = plain_copy(learner.network, device), learner.network.training
     try:
-        with own_draws(seed, device), learner.make_games(evaluation_envs(settings), seed) as games:
+        with (
+            seeded_rngs(seed, device),
+            learner.make_games(evaluation_envs(settings), seed) as games,
+        ):
             learner.network.eval()
-            episodes = play(
-                _released.as_policy(policy), games, count, device, epsilon, False, on_step
-            )
+            episodes = play(policy, games, count, device, epsilon, False, on_step)
             return episodes, taken, learner.probe()
     except _Stopped:
         return None

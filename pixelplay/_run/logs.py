@@ -13,8 +13,8 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from pixelplay._run.mirror import Mirror
 from pixelplay._run.tables import Row, Table, read_rows
+from pixelplay._run.wandb_logger import WandbLogger
 
 WINDOW_COLUMNS = tuple(
     f"{name}_{statistic}" for name in ("score", "steps") for statistic in ("min", "mean", "max")
@@ -125,9 +125,9 @@ class Logs:
         columns: Columns,
         step: int,
         seconds: float,
-        mirror: Mirror | None = None,
+        wandb_logger: WandbLogger | None = None,
     ) -> None:
-        self._mirror = mirror
+        self._wandb_logger = wandb_logger
 
         def table(name: str, *names: str) -> Table:
             return Table(run_dir / f"{name}.csv", ["step", "seconds", *names], step)
@@ -163,8 +163,8 @@ class Logs:
 
     def _draw(self, section: str, row: Row) -> None:
         points = self._curves.write(section, row)
-        if self._mirror:
-            self._mirror.write(*points)
+        if self._wandb_logger:
+            self._wandb_logger.write(*points)
 
     def write_evaluation(self, row: Row, taken: Mapping[tuple[int, int], int]) -> None:
         """`taken` counts the steps of each (action, repeat)."""

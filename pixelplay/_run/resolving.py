@@ -15,15 +15,14 @@ from pixelplay._run import folder
 from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
-from pixelplay._settings.files import read_mapping, read_settings
-from pixelplay._settings.layers import Values, instantiate, merge
+from pixelplay._settings.files import read_settings
+from pixelplay._settings.layers import Values, make_settings, merge
 from pixelplay._settings.migration import is_as_saved, migrated, read_saved, saved_texts
 from pixelplay._settings.presets import (
     canonical_preset,
     default_preset,
     preset_lr,
     presets_of,
-    read_preset,
 )
 from pixelplay._system.console import warn
 from pixelplay._system.user_code import names_code, require_trusted, trust
@@ -76,12 +75,8 @@ def idle_flags(
     known, chosen, sentences = declared(kind), set(flags), []
     for layer in files:
         if is_complete(layer, kind):
-            memory = {"lstm": getattr(settings, "lstm", False)}
-            recipe = settings.preset and read_preset(
-                presets, settings.preset, kind, game.family, memory
-            )
-            basis: Values = {name: layer[name] for name in ("steps", "optimizer") if name in layer}
-            usual = instantiate(kind, game, [recipe or {}, basis])
+            basis = {k: layer[k] for k in ("steps", "optimizer", "lstm") if k in layer}
+            usual = make_settings(kind, game, basis | {"preset": settings.preset}, presets=presets)
             layer = {name: value for name, value in layer.items() if value != getattr(usual, name)}
         chosen |= layer.keys()
     for entry in (entry for name, entry in known.items() if name in chosen):
@@ -132,7 +127,6 @@ def resolve(
     settings_class: type[Training],
     files: Sequence[Values],
     flags: Values,
-    describe: Callable[[str], GameInfo],
 ) -> tuple[Training, GameInfo]:
     """The full settings of a launch. `resume` is set only if there is a run to read."""
     known, presets = declared(settings_class), presets_of(script, settings_class)
@@ -152,6 +146,7 @@ def resolve(
     chosen = saved | asked
     if not chosen.get("env", "unset").strip():
         raise UsageError("env is empty. Name a game, such as Pong, doom:basic or flappy.")
+    describe = settings_class.describe_game
     game = describe(chosen.get("env", known["env"].default))
     game = game.read_as(reading_for(saved, asked))
     trust_named_code(asked, game)
@@ -161,29 +156,20 @@ def resolve(
     elif source:
         _check_resumable(settings_class, saved, asked, source, game)
 
-    if "preset" not in chosen:
-        chosen["preset"] = asked["preset"] = default_preset(presets, game.family)
-    preset = chosen.get("preset") and canonical_preset(presets, chosen["preset"])
-    # A saved run is whole. What a preset has gained since it was made must not reach it.
-    recipe = {}
-    if preset and (source is None or asked.get("checkpoint")):
-        recipe = read_preset(presets, preset, settings_class, game.family, asked)
-    if recipe.get("normalize_input") and asked.get("init_from"):
-        recipe["normalize_input"] = _normalized_its_input(Path(asked["init_from"]))
-    if preset:
+    if preset := chosen.get("preset", default_preset(presets, game.family)):
+        preset = canonical_preset(presets, preset)
         lr_for = functools.partial(preset_lr, presets, preset, settings_class, game.family)
         last = next((layer for layer in (flags, *reversed(files), saved) if "lr" in layer), flags)
         # A rate that was only written down with the rest was not the user's choice.
         if last is not flags and "optimizer" in last and last["lr"] == lr_for(last["optimizer"]):
             asked["lr"] = lr_for(chosen["optimizer"])
-    launch = {"resume": source and str(source), "run_dir": target}
-    return instantiate(settings_class, game, [recipe, saved, asked, launch]), game
-
-
-def _normalized_its_input(parent: Path) -> bool:
-    """A parent's weights mean something only on the inputs that they learned from."""
-    folder.read_meta(parent)
-    return str(read_mapping(parent / folder.CONFIG).get("normalize_input")).lower() == "true"
+    asked |= {"resume": source and str(source), "run_dir": target}
+    # A saved run is whole. What a preset has gained since it was made must not reach it.
+    is_new = source is None or asked.get("checkpoint")
+    settings = make_settings(
+        settings_class, game, asked, saved, presets=presets if is_new else None
+    )
+    return settings, game
 
 
 def reading_for(saved: Values, asked: Values) -> str | None:

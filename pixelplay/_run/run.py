@@ -17,15 +17,14 @@ from pixelplay._compute.acceleration import accelerate, uses_bfloat16
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, NothingToDo, RunError, UsageError
-from pixelplay._released import speaks_numpy
 from pixelplay._run import folder
-from pixelplay._run.journal import Journal, describe_game, introduce
-from pixelplay._run.learner import Learner, evaluate, try_out
+from pixelplay._run.learner import CALIBRATION_STATES, Learner, evaluate, try_out
+from pixelplay._run.logger import Logger, describe_game, introduce
 from pixelplay._run.metrics import DivergedError, Metrics
-from pixelplay._run.mirror import Mirror
 from pixelplay._run.source import Source
 from pixelplay._run.stopping import StopRequests
 from pixelplay._run.store import Counts, Store, require_savable
+from pixelplay._run.wandb_logger import WandbLogger
 from pixelplay._run.warm_start import freeze_encoder, warm_start
 from pixelplay._run.weights import pack_statistics, pack_weights, restore_statistics
 from pixelplay._settings.common import TrainingSettings
@@ -33,7 +32,7 @@ from pixelplay._settings.fields import recorded
 from pixelplay._settings.layers import from_python
 from pixelplay._system import ranks
 from pixelplay._system.console import say, warn, warnings_of_launch
-from pixelplay._system.devices import choose_device, own_draws, seed_draws
+from pixelplay._system.devices import choose_device, seed_rngs, seeded_rngs
 from pixelplay._tensors import TensorStep
 from pixelplay._types import Episode, GameInfo
 
@@ -76,11 +75,11 @@ class Run:
         self.step = self.episodes = 0
         self.resumed = settings.resume is not None and settings.checkpoint is None
         self._path = Path(settings.run_dir).expanduser() if settings.run_dir else None
-        self._journal: Journal | None = None
+        self._logger: Logger | None = None
         self._stop = StopRequests(settings.max_minutes)
         self._stopping = self._was_finished = False
-        self._untold_steps = 0
-        self._untold_episodes: list[tuple[Episode, dict[str, float], dict[str, float]]] = []
+        self._unsynced_steps = 0
+        self._unsynced_episodes: list[tuple[Episode, dict[str, float]]] = []
         if self._path and self.resumed:
             meta = folder.read_meta(self._path)
             self.step, self.episodes = meta["step"], meta["episodes"]
@@ -93,9 +92,9 @@ class Run:
         self.seed_weights()
 
     def seed_weights(self) -> None:
-        """Seed the draws that come before `start`, such as the first weights."""
+        """Seed the random numbers that come before `start`, such as the first weights."""
         if self.settings.seed is not None:
-            seed_draws(self.settings.seed, self.device)
+            seed_rngs(self.settings.seed, self.device)
             torch.manual_seed(self.settings.seed)
 
     @property
@@ -142,6 +141,11 @@ class Run:
     def lr(self) -> float:
         return learning_rate(self.settings, self.step)
 
+    @property
+    def calibration_steps(self) -> int:
+        """Of early play, from which a learner with no replay measures its input."""
+        return min(CALIBRATION_STATES, self.settings.steps // (10 * self.ranks))
+
     def seed(self, stream: str, step: int | None = None) -> list[int]:
         """Seeds unrelated between streams of any name, ranks and launches."""
         assert self.settings.seed is not None
@@ -174,8 +178,8 @@ class Run:
         if not self._captures:
             return function
         parts = [part for part in (optimizer, *others) if part is not None]
-        if not all(part._steps_are_alike for part in parts if isinstance(part, Optimizer)):
-            return function  # a graph would repeat the one step that it saw
+        if not all(part._can_be_captured for part in parts if isinstance(part, Optimizer)):
+            return function
         stores = (part for part in parts if not isinstance(part, Optimizer))
         if any(t.device.type != self.device.type for part in stores for t in part.tensors()):
             return function  # such as a replay that had to stay on the host
@@ -204,8 +208,6 @@ class Run:
             self._origin["parent"] = parent
         if settings.freeze == "encoder":
             freeze_encoder(network)
-        if speaks_numpy(network) and cast(Any, network).spec.masked:
-            warn("a script of the first release obeys action masks only in part. Copy today's.")
         require_savable(learner)
         if settings.dry_run:
             try_out(learner, _DRY_RUN_STEPS)
@@ -215,8 +217,7 @@ class Run:
         if not self.resumed:
             ranks.copy_from_first(network.state_dict().values())
             learner.copy_to_target()
-        if not speaks_numpy(network):  # whose script would never turn training back on
-            network.eval()
+        network.eval()
         if learner.target is not None:
             learner.target.eval()
         with contextlib.ExitStack() as stack:
@@ -257,15 +258,17 @@ class Run:
         counts = self._store.open(stack, self._origin, self._source, self.device, self.resumed)
         self.step, self.episodes, _ = self._checked = counts
         self._seen = self._store.seen
-        seed_draws(self.seed("draws"), self.device)
+        seed_rngs(self.seed("draws"), self.device)
         if not ranks.index():
             resumed = self.step if self.resumed else None
             introduce(self.script, settings, self._origin["game"], self.device, path, resumed)
-            mirror = Mirror(settings, path, self._store.wandb_id) if settings.wandb else None
-            if mirror:
-                stack.callback(mirror.close)
-            self._journal = Journal(path, settings, self._learner, self.metrics, counts, mirror)
-            stack.callback(self._journal.close)
+            wandb_logger = (
+                WandbLogger(settings, path, self._store.wandb_id) if settings.wandb else None
+            )
+            if wandb_logger:
+                stack.callback(wandb_logger.close)
+            self._logger = Logger(path, settings, self._learner, self.metrics, counts, wandb_logger)
+            stack.callback(self._logger.close)
 
     def played(
         self, step: TensorStep, columns: Callable[[int], dict[str, float]] | None = None
@@ -273,8 +276,8 @@ class Run:
         """Count a step of every environment. `columns(env)` adds to a finished episode's row."""
         finished = [(each, columns(each.env) if columns else {}) for each in step.episodes]
         if self.ranks > 1:
-            self._untold_steps += len(step.rewards)
-            self._untold_episodes += [(each, dict(each.info), more) for each, more in finished]
+            self._unsynced_steps += len(step.rewards)
+            self._unsynced_episodes += finished
             return
         self.step += len(step.rewards)
         for episode, values in finished:
@@ -282,14 +285,14 @@ class Run:
 
     def log_episode(self, episode: Episode, columns: dict[str, float], worker: int = 0) -> None:
         self.episodes += 1
-        if self._journal:
-            self._journal.episode(self.step, episode, columns, worker)
+        if self._logger:
+            self._logger.episode(self.step, episode, columns, worker)
 
     def keeps_going(self) -> bool:
         """Do whatever the steps since the last call made due. Call it between updates."""
-        if self.ranks == 1 or self._untold_steps:
+        if self.ranks == 1 or self._unsynced_steps:
             self._seen = self.step, self.episodes
-        self._confer()
+        self._sync_ranks()
         settings, (before, episodes_before, _) = self.settings, self._checked
         self._checked = self._counts
         if self.ranks > 1 and crossed(before, self.step, _STEPS_BETWEEN_BROADCASTS):
@@ -308,46 +311,52 @@ class Run:
                 self._store.checkpoints.keep(self._weights())
         return not (self._budget_spent or self._stopping)
 
-    def _confer(self) -> None:
+    def _sync_ranks(self) -> None:
         """Agree with the other ranks on the counts, and on whether to stop."""
-        stop, warned = self._stop, self._warnings.untold()
+        stop, warned = self._stop, self._warnings.unsynced()
         news = ranks.gather(
-            [self._untold_steps, stop.requested, stop.signal_number, self._untold_episodes, warned]
+            [
+                self._unsynced_steps,
+                stop.requested,
+                stop.signal_number,
+                self._unsynced_episodes,
+                warned,
+            ]
         )
-        self._untold_steps, self._untold_episodes = 0, []
+        self._unsynced_steps, self._unsynced_episodes = 0, []
         self.step += sum(steps for steps, *_ in news)
         for rank, (_, stopping, signal_number, finished, warned) in enumerate(news):
             self._warnings.add(*warned)
             self._stopping |= stopping
             if signal_number:
                 stop.note(signal_number)
-            for episode, info, columns in finished:
-                self.log_episode(Episode(*episode).with_info(info), columns, rank)
+            for episode, columns in finished:
+                self.log_episode(Episode(*episode), columns, rank)
 
     def log_if_due(self) -> None:
-        if self._journal:
-            self._journal.progress(self.step, self.episodes)
+        if self._logger:
+            self._logger.progress(self.step, self.episodes)
 
     def _evaluate(self) -> None:
-        journal, score = self._journal, None
+        logger, score = self._logger, None
         if self._budget_spent:
-            # The last evaluation may be long, so the save comes first, with what a probe draws.
-            with own_draws(self.seed("evaluation", self.step), self.device), torch.no_grad():
-                if journal:
+            # The last evaluation may be long, so the save comes first, with what a probe samples.
+            with seeded_rngs(self.seed("evaluation", self.step), self.device), torch.no_grad():
+                if logger:
                     self._learner.probe()
             self._save()
-        if journal and not self._stop.requested and journal.evaluated_step != self.step:
+        if logger and not self._stop.requested and logger.evaluated_step != self.step:
             weights = self._weights()  # first: a diverged network is not worth waiting for
             began, seed = time.monotonic(), self.seed("evaluation", self.step)
             outcome = evaluate(
                 self._learner, self.settings, seed, self.device, lambda: self._stop.requested
             )
-            journal.leave_out(time.monotonic() - began)
-            score = journal.evaluation(self.step, *outcome) if outcome else None
+            logger.leave_out(time.monotonic() - began)
+            score = logger.evaluation(self.step, *outcome) if outcome else None
         self._save()  # so that the best weights are never from a stretch that a resume drops
         if score is not None:
             self._store.checkpoints.keep_if_best(weights, score)
-        self._confer()  # a stop that cut the evaluation short must not wait for another step
+        self._sync_ranks()  # a stop that cut the evaluation short must not wait for another step
 
     def _weights(self) -> dict[str, Any]:
         """The network, checked to be worth saving."""
@@ -360,7 +369,7 @@ class Run:
 
     @property
     def _counts(self) -> Counts:
-        return Counts(self.step, self.episodes, self._journal.seconds if self._journal else 0.0)
+        return Counts(self.step, self.episodes, self._logger.seconds if self._logger else 0.0)
 
     def _save(self) -> None:
         if self._store.saved_step != self.step:
@@ -374,17 +383,17 @@ class Run:
         return f"--resume {shlex.quote(str(self._path))}"
 
     def _end(self) -> None:
-        journal = self._journal
-        if journal:
-            journal.progress(self.step, self.episodes, final=True)
+        logger = self._logger
+        if logger:
+            logger.progress(self.step, self.episodes, final=True)
         wants_evaluation = self._budget_spent and self.settings.eval_every > 0
         if wants_evaluation:
             self._evaluate()
         self._save()
-        self._confer()  # torchrun kills the others once one rank has exited on a signal
-        if journal:
-            journal.close()
-            if self._budget_spent and (journal.evaluated_step == self.step or not wants_evaluation):
+        self._sync_ranks()  # torchrun kills the others once one rank has exited on a signal
+        if logger:
+            logger.close()
+            if self._budget_spent and (logger.evaluated_step == self.step or not wants_evaluation):
                 self._store.write_meta(self._counts, finished=True)
                 say(f"Finished at step {self.step:,}. The run is in {self._path}")
             else:
@@ -397,8 +406,8 @@ class Run:
         if self._store.saved_step != self.step:
             with contextlib.suppress(Exception):
                 self._save()
-                if self._journal:
-                    self._journal.progress(self.step, self.episodes, final=True)
+                if self._logger:
+                    self._logger.progress(self.step, self.episodes, final=True)
                     warn(
                         f"saved at step {self.step:,}. Carry on with {self._resume_flag}",
                         lasting=False,

@@ -4,6 +4,7 @@ The folder keeps copies. `edits.py` compares two such records.
 """
 
 import hashlib
+import importlib
 import inspect
 import itertools
 import os
@@ -16,10 +17,9 @@ from typing import Any
 
 import gymnasium
 
-from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
+from pixelplay._paths import PACKAGE, SUITE
 from pixelplay._run import folder
-from pixelplay._run.executed import PACKAGE, SUITE
 from pixelplay._run.imports import Imports, package_files
 from pixelplay._run.syntax import read_syntax
 from pixelplay._settings.presets import TRAINING_SCRIPTS
@@ -50,7 +50,9 @@ def find_script(name: str) -> Path:
 
 
 def import_script(file: Path) -> ModuleType:
-    module = getattr(scripts, file.stem) if is_ours(file) else import_file(file)
+    """The one place where the package runs a script, the suite's or the user's."""
+    name = f"pixelplay.scripts.{file.stem}"
+    module = importlib.import_module(name) if is_ours(file) else import_file(file)
     for name in (name for name in ("Settings", "train", "main") if not hasattr(module, name)):
         raise UsageError(f"{file} has no `{name}`. A training script keeps that name.")
     return module
@@ -98,8 +100,6 @@ class Source:
         is_stock = self._start is not None and is_ours(self._start)
         if self._start and (is_stock or not self._start.is_relative_to(PACKAGE)):
             imports.add_file(self._start)
-        if not is_stock:
-            imports.add_module("pixelplay.scripts.released")  # which lends its names on demand
         if loop:
             imports.add_file(loop, homes=homes)
         for text in self._texts.values():

@@ -13,11 +13,10 @@ from torch.utils import _pytree as pytree
 
 from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
-from pixelplay._released import as_policy, speaks_numpy
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.fields import plain
 from pixelplay._system.console import warn
-from pixelplay._system.devices import own_draws
+from pixelplay._system.devices import seeded_rngs
 from pixelplay._tensors import made_up_inputs
 
 _CPU = torch.device("cpu")
@@ -29,31 +28,25 @@ class OtherNetworkError(UsageError):
 
 
 def pack_weights(network: Any, step: int) -> dict[str, Any]:
-    packed = {
+    return {
         "step": step,
         "spec": dataclasses.asdict(network.spec),
         "network": dict(network.state_dict()),
         "outputs": _test_outputs(network),
     }
-    if speaks_numpy(network):
-        packed["architecture"] = dataclasses.asdict(network.architecture)
-        packed["class"] = type(network).__name__
-    return packed
 
 
 def unpack_weights(network: Any, weights: dict[str, Any]) -> None:
     """Load saved weights, or say how they differ from this network and game."""
-    for section in ("spec", "architecture") if speaks_numpy(network) else ("spec",):
-        current = getattr(network, section)
-        for field in dataclasses.fields(current):
-            name, now = field.name, plain(getattr(current, field.name))
-            saved = weights.get(section, {}).get(name, now)
-            if field.compare and now != saved:
-                raise UsageError(
-                    f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
-                    f"and this game and these flags give {now}. "
-                    "Use the game and the settings that it was trained with."
-                )
+    for field in dataclasses.fields(network.spec):
+        name, now = field.name, plain(getattr(network.spec, field.name))
+        saved = weights.get("spec", {}).get(name, now)
+        if field.compare and now != saved:
+            raise UsageError(
+                f"the saved network does not fit: its {name.replace('_', ' ')} is {saved}, "
+                f"and this game and these flags give {now}. "
+                "Use the game and the settings that it was trained with."
+            )
     ours, theirs = (shapes_of(each) for each in (network.state_dict(), weights["network"]))
     for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
         raise OtherNetworkError(
@@ -96,8 +89,8 @@ def shapes_of(tensors: dict[str, Any]) -> dict[str, list[int]]:
 
 @torch.no_grad()
 def _test_outputs(network: Any) -> dict[str, Tensor]:
-    with own_draws(0, _CPU):
-        policy, inputs = as_policy(plain_copy(network, _CPU)), made_up_inputs(network.spec)
+    with seeded_rngs(0, _CPU):
+        policy, inputs = plain_copy(network, _CPU), made_up_inputs(network.spec)
         outputs = policy(*inputs), policy.values(inputs, policy.initial_state(2))
     tensors = (leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, Tensor))
     return {str(index): tensor.float() for index, tensor in enumerate(tensors)}

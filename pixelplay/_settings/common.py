@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import torch
 
-from pixelplay import scripts
+from pixelplay._catalog import families
 from pixelplay._errors import UsageError
 from pixelplay._reward_unit import RewardUnit
 from pixelplay._running_statistics import RunningStatistics
-from pixelplay._settings.fields import PIXEL_FAMILIES, Resolution, setting
+from pixelplay._settings.fields import PIXEL_FAMILIES, setting
 from pixelplay._settings.layers import Layered
 from pixelplay._system import ranks
 from pixelplay._system.machine import allowed_cores
-from pixelplay._types import GameInfo
+from pixelplay._types import GameInfo, Resolution
 
 _GYMNASIUM = ("images", "grids", "vectors")
 _PICTURE = ("--observation picture", lambda settings: "planes" not in settings.observation)
@@ -43,7 +43,7 @@ class GameSettings(metaclass=Layered):
     protocol: str | None = setting(
         None, "short for a paper's rules of play and of evaluation; a flag beside it wins",
         choices=("nature", "sticky", "atari100k"), families=("atari",), launch=True,
-        stands_for=lambda name: scripts.envs.PROTOCOLS[name], shown_default="nature")
+        stands_for=lambda name: families.PROTOCOLS[name], shown_default="nature")
     full_action_space: bool = setting(False, "all 18 actions, not only those that the game uses",
                                       fixed=True, families=("atari",))
     game_mode: int | None = setting(None, "the cartridge's variant of the game", at_least=0,
@@ -84,7 +84,7 @@ class GameSettings(metaclass=Layered):
     frame_pool: str = setting("last", "how a step's last two frames make its screen",
                               choices=("max", "mean", "last"), families=("atari",),
                               shown_default="max for Atari")
-    sticky: float = setting(0.0, "chance in each frame that the previous action repeats",
+    sticky: float = setting(0.0, "probability in each frame that the previous action repeats",
                             at_least=0, at_most=1, families=("atari",), metavar="P",
                             shown_default="0; 0.25 for -v0 and -v5 ids")
     noop_max: int = setting(0, "most frames of doing nothing at the start of an episode",
@@ -114,7 +114,7 @@ class GameSettings(metaclass=Layered):
     @staticmethod
     def describe_game(name: str) -> GameInfo:
         """A game's family and its defaults. A script may have defaults of its own for some."""
-        return scripts.envs.describe(name)
+        return families.describe(name)
 
 
 @dataclass(kw_only=True)
@@ -131,7 +131,7 @@ class NetworkSettings:
     widen_kernels: bool = setting(True, "widen a convolution's kernel where its stride would leave "
                                   "the last rows or columns unseen", fixed=True, needs=_OUR_ENCODER)
     center_input: bool = setting(False, "subtract the mean screen of early play and scale by "
-                                 "its spread, in place of dividing by 255", fixed=True)
+                                 "its standard deviation, in place of dividing by 255", fixed=True)
     normalize_input: bool = setting(False, "centre and scale each number of a vector by its own "
                                     "mean and range in early play", fixed=True,
                                     families=("vectors",))
@@ -166,7 +166,7 @@ class OptimizerSettings:
         needs=("an --optimizer other than sgd", lambda settings: settings.optimizer != "sgd"))
     rmsprop_decay: float = setting(0.99, "decay of RMSProp's averages", at_least=0, below=1,
                                    needs=_RMSPROP)
-    rmsprop_centered: bool = setting(False, "divide by the gradient's spread, not its size",
+    rmsprop_centered: bool = setting(False, "divide by the gradient's standard deviation",
                                      needs=_RMSPROP)
     rmsprop_initial: float = setting(0.0, "start of RMSProp's mean square", at_least=0,
                                      needs=_RMSPROP)
@@ -197,7 +197,7 @@ class RunSettings:
     episodes: int | None = setting(None, "also finish after this many episodes", at_least=1)
     max_minutes: float | None = setting(None, "save and stop after this long", above=0,
                                         launch=True)
-    seed: int | None = setting(None, "seeds the weights, the games and every draw", at_least=0,
+    seed: int | None = setting(None, "seeds the weights, the games and all sampling", at_least=0,
                                shown_default="a random one, recorded")
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     threads: int | None = setting(None, "threads for the network's arithmetic", at_least=1,

@@ -10,13 +10,14 @@ import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._system.user_code import split_reference
+from pixelplay._types import Resolution
 
 PIXEL_FAMILIES = ("atari", "doom", "flappy", "boxes", "images")
 FAMILIES = (*PIXEL_FAMILIES, "grids", "vectors")
@@ -25,14 +26,6 @@ _MULTIPLIERS = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0")
 _NOTHING = ("none", "null", "~", "")
-
-
-class Resolution(NamedTuple):
-    height: int
-    width: int
-
-    def __str__(self) -> str:
-        return f"{self.height}x{self.width}"
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ import abc
 import dataclasses
 import secrets
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._running_statistics import RunningStatistics
 from pixelplay._settings.fields import FAMILIES, Declared, declared
+from pixelplay._settings.files import read_mapping
 from pixelplay._settings.presets import canonical_preset, default_preset, read_preset
 from pixelplay._types import GameInfo
 
@@ -26,11 +28,7 @@ class Layered(abc.ABCMeta):
         given = from_python(cls, given)
         game = cls.describe_game(given.get("env", known["env"].default))
         game = game.read_as(given.get("observation"))
-        recipe = {}
-        if cls.presets and given.setdefault("preset", default_preset(cls.presets, game.family)):
-            preset = given["preset"] = canonical_preset(cls.presets, given["preset"])
-            recipe = read_preset(cls.presets, preset, cls, game.family, given)
-        return instantiate(cls, game, [recipe, given], **others)
+        return make_settings(cls, game, given, presets=cls.presets, **others)
 
 
 def from_python(settings_class: type, given: Values) -> Values:
@@ -68,14 +66,31 @@ def _spelt_out(layer: Values, known: dict[str, Declared]) -> Values:
     return implied | layer
 
 
-def instantiate(
-    settings_class: type[AnySettings], game: GameInfo, layers: Iterable[Values], **others: Any
+def make_settings(
+    settings_class: type[AnySettings],
+    game: GameInfo,
+    asked: Values,
+    saved: Values | None = None,
+    *,
+    presets: str | None,
+    **others: Any,
 ) -> AnySettings:
-    """Settings for `game`: its family's defaults under the given layers.
+    """The one route to settings, for flags, for Python and for `load`.
 
-    `others` are for the class's fields that are not settings.
+    Later layers win: the script, the game's family, the preset, a run's `saved` values, and what
+    was `asked`. `presets` names the script whose presets apply, if any do. `others` are for the
+    class's fields that are not settings.
     """
-    known = declared(settings_class)
+    known, saved, recipe = declared(settings_class), saved or {}, {}
+    if presets:
+        preset = ({"preset": default_preset(presets, game.family)} | saved | asked)["preset"]
+        asked = asked | {"preset": preset and canonical_preset(presets, preset)}
+        if preset:
+            recipe = read_preset(presets, asked["preset"], settings_class, game.family, asked)
+    if recipe.get("normalize_input") and asked.get("init_from"):
+        recipe["normalize_input"] = _normalized_its_input(Path(asked["init_from"]).expanduser())
+    layers = recipe, saved, asked
+
     family_defaults = {name: value for name, value in game.defaults.items() if name in known}
     defaults = {name: entry.default for name, entry in known.items()}
     values = merge(settings_class, [defaults | family_defaults, *layers, {"env": game.name}])
@@ -101,3 +116,9 @@ def instantiate(
         if entry.rules.horizon and getattr(settings, name) is None:
             setattr(settings, name, settings.steps)
     return settings
+
+
+def _normalized_its_input(parent: Path) -> bool:
+    """A parent's weights mean something only on the inputs that they learned from."""
+    config = parent / "config.yaml"  # if it is missing, the warm start says so
+    return config.is_file() and str(read_mapping(config).get("normalize_input")).lower() == "true"

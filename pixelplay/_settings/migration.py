@@ -4,8 +4,10 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.fields import Declared, declared
 from pixelplay._settings.files import parse_mapping, read_mapping
+from pixelplay._settings.presets import TRAINING_SCRIPTS
 
 # For each setting that a release lacked, what its runs had. Neither a new default nor a preset's
 # new value may reach them.
@@ -50,6 +52,28 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
 def migrated(saved: dict[str, Any], known: Container[str]) -> dict[str, Any]:
     """A run's saved values, with those of the `known` settings that its release lacked."""
     return {name: value for name, value in _BEFORE_IT_EXISTED.items() if name in known} | saved
+
+
+def from_architecture(
+    architecture: dict[str, Any], texts: dict[str, Any], script: str
+) -> tuple[str, dict[str, Any]]:
+    """The stock script, and its settings as text, that build a network of the first release.
+
+    Its checkpoints describe their networks, so those of a user's copy open without that copy.
+    """
+    if script not in TRAINING_SCRIPTS:
+        of_q = "train_async_dqn" if architecture.get("lstm") else "train_dqn"
+        kinds = {"actor-critic": "train_a3c", "option-critic": "train_option_critic"}
+        script = kinds.get(architecture["kind"], of_q)
+        kept = declared(TrainingSettings).keys() - {"preset"} | {"eval_epsilon"}
+        texts = {key: text for key, text in texts.items() if key in kept}
+    # `network` may name code, so it is left to the settings, which are checked for that.
+    shape = {
+        key: [*map(str, value)] if isinstance(value, list) else str(value)
+        for key, value in architecture.items()
+        if key != "network"
+    }
+    return script, texts | shape
 
 
 def saved_texts(config: Path, known: Container[str]) -> dict[str, Any]:

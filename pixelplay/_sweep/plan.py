@@ -19,8 +19,8 @@ import yaml
 
 from pixelplay._atari_names import games_in
 from pixelplay._errors import UsageError, suggestion
+from pixelplay._paths import SUITE
 from pixelplay._run import folder, source
-from pixelplay._run.executed import SUITE
 from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import Declared, declared, plain, refuse_decimal_commas
 from pixelplay._settings.files import read_settings

@@ -127,7 +127,7 @@ class Search:
         with warnings.catch_warnings(action="ignore"):  # Optuna 4 calls the liar experimental
             sampler = optuna.samplers.TPESampler(
                 n_startup_trials=_RANDOM_TRIALS,
-                seed=len(saved),  # so that a repeat does not draw its first trials again
+                seed=len(saved),  # so that a repeat does not sample its first trials again
                 constant_liar=True,  # so that trials which run together are not near twins
             )
         self._study = optuna.create_study(

@@ -1,4 +1,4 @@
-"""What --search draws a setting from: a range, or a list."""
+"""What --search samples a setting from: a range, or a list."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import Declared, declared
 from pixelplay._sweep import plan
 
-_DIGITS = 3  # a drawn number is rounded, so that it can be read and typed
+_DIGITS = 3  # a sampled number is rounded, so that it can be read and typed
 
 
 class Dimension(NamedTuple):
@@ -92,7 +92,7 @@ def size(space: Space) -> float:
 
 
 def untried(space: Space, tried: list[dict[str, Any]]) -> dict[str, Any]:
-    """Values drawn at random, of which there must be some left."""
+    """Values sampled at random, of which there must be some left."""
     for seed in itertools.count(len(tried)):
         rng = random.Random(seed)
         values = {

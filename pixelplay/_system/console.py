@@ -4,6 +4,7 @@ Warnings are also noted, for the run's meta.json.
 """
 
 import contextlib
+import functools
 import sys
 import threading
 import weakref
@@ -45,7 +46,7 @@ class Warnings:
         with self._lock:
             self._listener = listener
 
-    def untold(self) -> list[str]:
+    def unsynced(self) -> list[str]:
         """Those since the last call, for the other ranks."""
         with self._lock:
             news, self._told = self.sentences[self._told :], len(self.sentences)
@@ -124,3 +125,6 @@ def copying_console(name: str | None, run_dir: str | None) -> Iterator[None]:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+warn_once = functools.cache(warn)

@@ -40,9 +40,6 @@ def choose_device(name: str) -> torch.device:
 
 
 def tune_process(threads: int | None) -> None:
-    """Call this before any arithmetic: threads inherit the denormal setting when they start."""
-    # The optimiser's averages for dead units decay into denormals, which are very slow.
-    torch.set_flush_denormal(True)
     torch.set_num_threads(threads or min(own_cores(), MOST_USEFUL_THREADS))
     torch.backends.cudnn.benchmark = True
     cv2.setNumThreads(0)
@@ -62,20 +59,20 @@ def has_room(device: torch.device, nbytes: int) -> bool:
 
 
 @contextlib.contextmanager
-def own_draws(seed: int | Sequence[int], device: torch.device) -> Iterator[None]:
+def seeded_rngs(seed: int | Sequence[int], device: torch.device) -> Iterator[None]:
     """Seeded random numbers for a block, which leaves the streams outside it as they were."""
     others = [] if device.type == "cpu" else [device]
     of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
     try:
         with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-            seed_draws(seed, device)
+            seed_rngs(seed, device)
             yield
     finally:
         random.setstate(of_python)
         np.random.set_state(of_numpy)
 
 
-def seed_draws(seed: int | Sequence[int], device: torch.device) -> None:
+def seed_rngs(seed: int | Sequence[int], device: torch.device) -> None:
     """PyTorch's streams, and the global ones of `random` and NumPy."""
     number, of_python, of_numpy = np.random.SeedSequence(seed).generate_state(3).tolist()
     random.seed(of_python)

@@ -15,7 +15,7 @@ from torch import Tensor, distributed
 
 from pixelplay._errors import RunError
 
-_PATIENCE = timedelta(hours=2)  # the others wait while rank 0 evaluates; a death is seen at once
+_TIMEOUT = timedelta(hours=2)  # the others wait while rank 0 evaluates; a death is seen at once
 
 
 def count() -> int:
@@ -54,7 +54,7 @@ def connected() -> Iterator[None]:
     has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
     with _in_contact():
         backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-        distributed.init_process_group(backend, timeout=_PATIENCE)
+        distributed.init_process_group(backend, timeout=_TIMEOUT)
     try:
         yield
     finally:

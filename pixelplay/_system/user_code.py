@@ -16,7 +16,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pixelplay import scripts
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._paths import run_around
 from pixelplay._system.global_streams import GlobalStreams
@@ -54,9 +53,9 @@ def _import(path: Path, source: bytes) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # As for any script, its neighbours come first. Scripts of the first release import `envs`.
+    # As for any script, its neighbours come first.
     before, beside = list(sys.path), str(path.parent)
-    sys.path[:] = [beside, *before, *scripts.__path__]
+    sys.path[:] = [beside, *before]
     try:
         # Not through the loader, whose cache misses an edit within the same second.
         with GlobalStreams(0):  # so that a maze drawn at import is the same in every process
@@ -64,7 +63,7 @@ def _import(path: Path, source: bytes) -> ModuleType:
     except (Exception, SystemExit) as error:
         raise UsageError(f"{path} failed to load: {type(error).__name__}: {error}") from None
     finally:
-        added = [place for place in sys.path if place not in (*before, beside, *scripts.__path__)]
+        added = [place for place in sys.path if place not in (*before, beside)]
         sys.path[:] = dict.fromkeys([*before, *added, beside])
     imported.append(path)
     return module

@@ -12,12 +12,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._errors import Interrupted, RunError, UsageError
 from pixelplay._play.evaluation import random_step
-from pixelplay._run.learner import Learner
+from pixelplay._run.learner import CALIBRATION_STATES, Learner
 from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
 from pixelplay._system import processes, ranks
@@ -26,18 +24,17 @@ from pixelplay._system.devices import MOST_USEFUL_THREADS
 from pixelplay._system.machine import allowed_cores
 from pixelplay._tensors import Inputs, TensorStep
 from pixelplay._workers import pooled_worker
-from pixelplay._workers.board import Board, Parked, Report
+from pixelplay._workers.counters import Parked, Report, SharedCounters
 from pixelplay._workers.pooled_worker import Place
 from pixelplay._workers.worker import Assignment, SoleWorker, Worker
 
 _POLL_SECONDS = 0.02
-_CALIBRATION_STEPS = 2000
 
 
 def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], None]) -> None:
     """Train `learner.network` by running `function(settings, worker)` in every worker.
 
-    The optimiser and the workers' random streams are made, and added to the checkpoint, here.
+    The optimiser is made, and added to the checkpoint, here.
     """
     settings, network = run.settings, learner.network
     assert isinstance(settings, WorkerSettings)
@@ -49,14 +46,12 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
         Optimizer(network.parameters(), settings)
         for _ in (indices[:1] if settings.shared_statistics else indices)
     ]
-    rngs = [np.random.default_rng([*run.seed("agent"), index + 1]) for index in indices]
     learner.state |= {f"optimizer-{index}": part for index, part in enumerate(optimizers)}
-    learner.state |= {f"rng-{index}": rng for index, rng in enumerate(rngs)}
     logged = (*learner.columns.progress, "staleness", "grad_norm")
     learner.columns = learner.columns._replace(progress=logged)
 
     with run.start(learner):
-        if getattr(getattr(network, "encoder", None), "needs_calibration", False):
+        if learner.needs_calibration:
             _calibrate(run, learner)
         if not run.keeps_going():
             return
@@ -69,9 +64,8 @@ def run_workers(run: Run, learner: Learner, function: Callable[[Any, Worker], No
                 network=network,
                 optimizer=optimizers[index % len(optimizers)],
                 target=learner.target,
-                rng=rngs[index],
                 games_seed=[*run.seed("games"), index + 1],
-                draws_seed=[*run.seed("draws"), index] if in_processes or not index else None,
+                rng_seed=[*run.seed("draws"), index] if in_processes or not index else None,
             )
             for index in indices
         ]
@@ -90,7 +84,7 @@ def _calibrate(run: Run, learner: Learner) -> None:
     """Measure the input on random play, which counts as steps of the run like any other."""
     seen = []
     with learner.make_games(1, run.seed("games")) as games:
-        for _ in range(min(_CALIBRATION_STEPS, 1 + run.settings.steps // (10 * run.ranks))):
+        for _ in range(min(CALIBRATION_STATES, 1 + run.calibration_steps)):
             step = TensorStep.of(random_step(games), run.device)
             seen.append(step.inputs)
             run.played(step)
@@ -110,7 +104,7 @@ def _work_alone(run: Run, assignment: Assignment) -> None:
 class _Pool:
     def __init__(self, run: Run, assignments: list[Assignment]) -> None:
         self._run, self._assignments = run, assignments
-        self._board = Board(len(assignments), run.step, run.episodes)
+        self._counters = SharedCounters(len(assignments), run.step, run.episodes)
         self._workers: list[Any] = []
         self._pipes: list[Any] = []
         self._failure: str | None = None
@@ -118,7 +112,7 @@ class _Pool:
 
     def start(self, in_processes: bool) -> None:
         settings = self._run.settings
-        self._board.set_limits(*self._run.next_due)
+        self._counters.set_limits(*self._run.next_due)
         if in_processes:
             self._share_memory()
         cores = min(MOST_USEFUL_THREADS, max(1, allowed_cores() // len(self._assignments)))
@@ -126,7 +120,7 @@ class _Pool:
         lock = contextlib.nullcontext() if in_processes else threading.Lock()
         for assignment in self._assignments:
             place, name = (
-                Place(assignment, self._board, threads, lock),
+                Place(assignment, self._counters, threads, lock),
                 f"worker-{assignment.index}",
             )
             if in_processes:
@@ -141,14 +135,14 @@ class _Pool:
 
     def _share_memory(self) -> None:
         with processes.sharing_memory("the weights", "--parallel threads"):
-            self._board.cells.share_memory_()
+            self._counters.cells.share_memory_()
             for assignment in self._assignments:
                 for part in (assignment.network, assignment.target, assignment.optimizer):
                     if part is not None:
                         part.share_memory()
 
     def release(self) -> None:
-        self._board.set_limits(*self._run.next_due)
+        self._counters.set_limits(*self._run.next_due)
         for pipe in self._pipes:
             with contextlib.suppress(OSError):  # `supervise` finds and names a dead worker
                 pipe.send(True)
@@ -158,7 +152,7 @@ class _Pool:
         running = dict(enumerate(self._pipes))
         while running and time.monotonic() < self._deadline:
             if self._run.stop_requested:
-                self._board.set_limits(0)
+                self._counters.set_limits(0)
             ready = multiprocessing.connection.wait(list(running.values()), _POLL_SECONDS)
             for index, pipe in list(running.items()):
                 if (pipe in ready or self._has_ended(index)) and not self._receive(index):
@@ -185,19 +179,17 @@ class _Pool:
             self._run.metrics.add(message.weight, **message.metrics)
             self._run.log_if_due()
             return True
-        if isinstance(message, Parked):
-            self._assignments[index].rng.bit_generator.state = message.rng_state
-        elif self._failure is None:
+        if not isinstance(message, Parked) and self._failure is None:
             if isinstance(message, processes.Failed):
                 self._failure = f"worker {index} failed: {message.description}"
             else:
                 self._failure = f"worker {index} {processes.describe_death(self._workers[index])}"
             self._deadline = time.monotonic() + processes.PATIENCE_SECONDS
-            self._board.set_limits(0)
+            self._counters.set_limits(0)
         return False
 
     def close(self) -> None:
-        self._board.set_limits(0)
+        self._counters.set_limits(0)
         for pipe in self._pipes:
             with contextlib.suppress(OSError), pipe:
                 pipe.send(False)

@@ -10,7 +10,7 @@ from pixelplay._compute.acceleration import copy_of
 from pixelplay._system.devices import tune_process
 from pixelplay._tensors import TensorStep
 from pixelplay._types import Episode
-from pixelplay._workers.board import EPISODES, STEPS, UPDATES, Board, Parked, Report
+from pixelplay._workers.counters import EPISODES, STEPS, UPDATES, Parked, Report, SharedCounters
 from pixelplay._workers.worker import Assignment, EpisodeColumns, LossFunction, Scalars, Worker
 
 
@@ -18,7 +18,7 @@ class Place(NamedTuple):
     """A worker's place in the pool."""
 
     assignment: Assignment
-    board: Board
+    counters: SharedCounters
     threads: int
     update_lock: contextlib.AbstractContextManager[Any]
 
@@ -31,7 +31,7 @@ def work(place: Place, pipe: Connection) -> None:
 class _PooledWorker(Worker):
     def __init__(self, place: Place, pipe: Connection) -> None:
         super().__init__(place.assignment)
-        self._board, self._lock, self._pipe = place.board, place.update_lock, pipe
+        self._counters, self._lock, self._pipe = place.counters, place.update_lock, pipe
         self._shared_weights = list(self.network.parameters())
         self._shared_buffers = list(self.network.buffers())
         # Its own copy, so that the weights hold still from acting to the backward pass.
@@ -41,16 +41,16 @@ class _PooledWorker(Worker):
 
     @property
     def step(self) -> int:
-        return self._board.total(STEPS)
+        return self._counters.total(STEPS)
 
     @property
     def episodes(self) -> int:
-        return self._board.total(EPISODES)
+        return self._counters.total(EPISODES)
 
     def keeps_going(self) -> bool:
-        while not self._board.open:
+        while not self._counters.open:
             self._report([], {})
-            self._pipe.send(Parked(dict(self.rng.bit_generator.state)))
+            self._pipe.send(Parked())
             if not self._pipe.recv():
                 return False
         self._rollout_steps = 0
@@ -59,7 +59,7 @@ class _PooledWorker(Worker):
 
     def copy_shared_weights(self) -> None:
         with self._lock, torch.no_grad():
-            self._updates_at_copy = self._board.total(UPDATES)
+            self._updates_at_copy = self._counters.total(UPDATES)
             torch._foreach_copy_(self._own_weights, self._shared_weights)
             for own, shared in zip(self.network.buffers(), self._shared_buffers, strict=True):
                 own.copy_(shared)
@@ -69,22 +69,22 @@ class _PooledWorker(Worker):
             super().copy_to_target()
 
     def played(self, step: TensorStep, columns: EpisodeColumns | None = None) -> None:
-        self._board.add(self.index, STEPS, len(step.rewards))
+        self._counters.add(self.index, STEPS, len(step.rewards))
         self._unreported_steps += len(step.rewards)
         self._rollout_steps += len(step.rewards)
         if step.episodes:
-            self._board.add(self.index, EPISODES, len(step.episodes))
+            self._counters.add(self.index, EPISODES, len(step.episodes))
             self._report([(e, columns(e.env) if columns else {}) for e in step.episodes], {})
 
     def _learn(self, loss_function: LossFunction, batch: Any, extra: Scalars) -> None:
         gradients, metrics = self._gradients(loss_function, batch)
         with self._lock:
-            staleness = self._board.total(UPDATES) - self._updates_at_copy
+            staleness = self._counters.total(UPDATES) - self._updates_at_copy
             metrics["grad_norm"] = self._assignment.optimizer.apply(gradients, self._lr)
             # BatchNorm's statistics, say. The last worker to write them wins.
             for own, shared in zip(self.network.buffers(), self._shared_buffers, strict=True):
                 shared.copy_(own.detach())
-            self._board.add(self.index, UPDATES, 1)
+            self._counters.add(self.index, UPDATES, 1)
         with torch.no_grad():
             numbers = {name: float(value) for name, value in (metrics | extra).items()}
         self._report([], numbers | {"staleness": staleness})

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +13,7 @@ from pixelplay._compute.schedules import learning_rate
 from pixelplay._run.run import Run
 from pixelplay._settings.common import WorkerSettings
 from pixelplay._system import ranks
-from pixelplay._system.devices import seed_draws
+from pixelplay._system.devices import seed_rngs
 from pixelplay._tensors import Inputs, TensorStep
 
 Scalars = dict[str, Any]
@@ -32,9 +31,8 @@ class Assignment:
     network: Any
     optimizer: Optimizer
     target: Any
-    rng: np.random.Generator
     games_seed: list[int]
-    draws_seed: list[int] | None  # for the first worker of a process, whose threads share draws
+    rng_seed: list[int] | None  # for the first worker of a process, whose threads share its RNGs
 
 
 class Worker(ABC):
@@ -44,15 +42,15 @@ class Worker(ABC):
     """
 
     def __init__(self, assignment: Assignment) -> None:
-        self.index, self.rng = assignment.index, assignment.rng
+        self.index = assignment.index
         self.rank = ranks.index()  # under torchrun, where every `index` is 0
         self.games_seed = assignment.games_seed
         self.network = assignment.network
         self.target = assignment.target  # the shared target network, if there is one
         self.device = next(self.network.parameters()).device
         self._assignment = assignment
-        if assignment.draws_seed:
-            seed_draws(assignment.draws_seed, self.device)
+        if assignment.rng_seed:
+            seed_rngs(assignment.rng_seed, self.device)
         self._rollout_steps = 0
 
     @property
@@ -94,14 +92,11 @@ class Worker(ABC):
         with torch.no_grad():
             return self.network.choose(inputs, state, epsilon)
 
-    def learn(
-        self, loss_function: LossFunction, batch: Any, acted: object = None, **metrics: Any
-    ) -> None:
+    def learn(self, loss_function: LossFunction, batch: Any, **metrics: Any) -> None:
         """Step the shared weights down `loss_function(network, batch, settings)`: (loss, metrics).
 
         `batch` is a named tuple of tensors and floats. It must hold all that varies, because a GPU
         replays the function as a graph. The network is in training mode for this alone.
-        `acted` is accepted from older scripts, and does nothing.
         """
         self._learn(loss_function, batch, metrics)
 

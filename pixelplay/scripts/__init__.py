@@ -1,6 +1,6 @@
-"""The suite's root files, under names that no `models.py` or `envs.py` of the user's can shadow.
+"""The parts of algorithms, and the root files, under names that no file of the user's can shadow.
 
-A wheel carries them in this folder. In a checkout they lie beside the package.
+A wheel carries the root files in this folder too. In a checkout they lie beside the package.
 """
 
 import importlib
@@ -10,10 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-_FOLDER = Path(__file__).resolve().parent
-if not (_FOLDER / "envs.py").exists():
-    _FOLDER = _FOLDER.parents[1]
-__path__ = [str(_FOLDER)]
+from pixelplay._paths import SUITE
+
+__path__ = list(dict.fromkeys([*__path__, str(SUITE)]))
 
 
 class _OneModuleForEachFile:
@@ -21,7 +20,7 @@ class _OneModuleForEachFile:
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         stem = name.removeprefix(f"{__name__}.")
-        if "." in stem or not (file := _FOLDER / f"{stem}.py").is_file():
+        if "." in stem or not (file := SUITE / f"{stem}.py").is_file():
             return None
         if name == stem:
             other, origin = (
@@ -45,24 +44,12 @@ class _OneModuleForEachFile:
 sys.meta_path.insert(0, _OneModuleForEachFile())
 
 if TYPE_CHECKING:  # which cannot follow `__path__`
-    import adapters as adapters
-    import distributional as distributional
-    import encoders as encoders
     import envs as envs
-    import exploration as exploration
-    import gym_adapter as gym_adapter
-    import gym_spaces as gym_spaces
-    import losses as losses
     import models as models
-    import monitors as monitors
-    import released as released
     import replay as replay
-    import rollouts as rollouts
-    import shared_settings as shared_settings
-    import test_agent as test_agent
 else:
 
     def __getattr__(name: str) -> object:
-        if not (_FOLDER / f"{name}.py").exists():
-            raise AttributeError(f"pixelplay has no root file {name}.py")
+        if not any(Path(folder, f"{name}.py").exists() for folder in __path__):
+            raise AttributeError(f"pixelplay.scripts has no file {name}.py")
         return importlib.import_module(f"{__name__}.{name}")

@@ -6,15 +6,15 @@ import importlib.metadata
 import importlib.util
 import inspect
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
-from pixelplay._errors import UsageError, suggestion
-from pixelplay._games.gym_wrappers import with_doom_timeout
+from pixelplay._catalog.gym_wrappers import with_doom_timeout
+from pixelplay._errors import RunError, UsageError, suggestion
 from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.user_code import find_function, split_reference
 
@@ -119,6 +119,26 @@ def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = (
         # Shimmy calls it. Such a game, as Crafter is, seeds itself from NumPy's global stream.
         converted.seed = lambda seed=None: None
     return with_doom_timeout(env)
+
+
+def checked_reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, dict[str, Any]]:
+    if seed is not None:
+        takes = inspect.signature(env.reset).parameters
+        if "seed" not in takes and not any(p.kind is p.VAR_KEYWORD for p in takes.values()):
+            raise UsageError("the game needs Gymnasium's reset(self, *, seed=None, options=None).")
+    result = without_exit(env.reset, seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise UsageError("the game's reset must return (observation, info), as in Gymnasium.")
+    return result
+
+
+def without_exit(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    except SystemExit as stop:
+        raise RunError(
+            f"the game called sys.exit({stop.code!r}), so the run is unfinished."
+        ) from None
 
 
 def own_time_limit(env: gymnasium.Env) -> int | None:

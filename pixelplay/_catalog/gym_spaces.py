@@ -1,6 +1,5 @@
 """How a Gymnasium game's observations and actions are read. docs/games.md has the rules."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -10,7 +9,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from pixelplay import UsageError, engines, warn
+from pixelplay._catalog.gym_loading import shows_images
+from pixelplay._catalog.gym_wrappers import layers
+from pixelplay._errors import UsageError
+from pixelplay._system.console import warn_once
 
 _LARGEST_GRID = 32  # on either side
 _LARGEST_CODE = 31  # a byte above this is a brightness, not a symbol
@@ -20,7 +22,6 @@ _LEAST_SIDE = 8  # of an array that looks like an image, and not like a table or
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 READINGS = ("picture", "planes", "planes-first", "planes-last", "vector")
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_warn_once = functools.cache(warn)
 
 
 class BadValueError(Exception):
@@ -73,7 +74,7 @@ def _parts(space: gymnasium.Space, path: tuple[Any, ...] = ()) -> Iterator[_Part
 def stack_size(env: gymnasium.Env) -> int:
     """Of Gymnasium's own frame stack, or 0."""
     kind = gymnasium.wrappers.FrameStackObservation
-    return next((each.stack_size for each in engines.layers(env) if isinstance(each, kind)), 0)
+    return next((each.stack_size for each in layers(env) if isinstance(each, kind)), 0)
 
 
 def is_stacked(env: gymnasium.Env) -> bool:
@@ -223,7 +224,7 @@ class LegacyReader:
 
     def __init__(self, env: gymnasium.Env) -> None:
         self._space: Any = env.observation_space
-        self.image = engines.shows_images(self._space) or None
+        self.image = shows_images(self._space) or None
 
     def screen(self, observation: Any) -> np.ndarray:
         if self.image is None:
@@ -296,7 +297,7 @@ def mask_in(observation: Any, info: Any) -> Any:
 def mask_method(env: gymnasium.Env) -> Callable[[], Any]:
     """sb3-contrib's games give it by `action_masks()`, under any wrappers. Others give None."""
     above = []
-    for layer in engines.layers(env):
+    for layer in layers(env):
         if getattr(type(layer), "action_masks", None) or hasattr(layer, "action_masks"):
             break
         above.append(layer)
@@ -305,7 +306,7 @@ def mask_method(env: gymnasium.Env) -> Callable[[], Any]:
     if layer.action_space != env.action_space or any(
         isinstance(each, gymnasium.ActionWrapper) for each in above
     ):
-        _warn_once(
+        warn_once(
             "the game's action_masks() is not obeyed, because a wrapper above it changes the "
             "actions. Give that wrapper an action_masks() of its own."
         )

@@ -16,6 +16,10 @@ def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
         yield from layers(env.env)
 
 
+def time_limits(env: gymnasium.Env) -> list[Any]:
+    return [each for each in layers(env) if isinstance(each, wrappers.TimeLimit)]
+
+
 def normalizers(env: gymnasium.Env) -> dict[str, Any]:
     """The wrappers that keep running statistics, from the innermost, by names that a run saves."""
     found: dict[str, Any] = {}

@@ -1,17 +1,29 @@
 """What the scripts count beside their loops: values, options, and when updates fall due."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from pixelplay import Inputs, Learner, Observation, Run, crossed, warn
-from pixelplay.scripts import models, replay, shared_settings
+from pixelplay._run.learner import CALIBRATION_STATES
+from pixelplay.scripts import shared_settings
+from pixelplay.scripts.base_network import BaseNetwork
 
 _ALMOST_NEVER, _ALMOST_ALWAYS, _DOMINANT = 0.002, 0.98, 0.9
 _HELD_OUT_STATES = 3200
-_CALIBRATION_STATES = 2000
+
+
+class Replay(Protocol):
+    """What the two monitors below ask of a `replay.ReplayBuffer`."""
+
+    transitions_added: int
+    held_out: Observation | None
+
+    def can_sample(self) -> bool: ...
+
+    def sample_inputs(self, count: int) -> Inputs: ...
 
 
 class UpdateClock:
@@ -22,7 +34,7 @@ class UpdateClock:
         settings: shared_settings.ReplaySettings,
         run: Run,
         learner: Learner,
-        buffer: replay.ReplayBuffer,
+        buffer: Replay,
     ) -> None:
         self._settings, self._run, self._learner, self._buffer = settings, run, learner, buffer
         self._warm_up, self._learning = settings.learning_starts / run.ranks, False
@@ -37,8 +49,8 @@ class UpdateClock:
             if not run.on_every_rank(ready):
                 return 0
             self._learning = True
-            if self._learner.network.get_submodule("encoder").needs_calibration:
-                self._learner.calibrate(buffer.sample_inputs(_CALIBRATION_STATES))
+            if self._learner.needs_calibration:
+                self._learner.calibrate(buffer.sample_inputs(CALIBRATION_STATES))
         played, every = run.step // run.ranks, self._settings.train_every
         return (played + self._settings.num_envs) // every - played // every
 
@@ -81,15 +93,13 @@ class EpisodeValues:
 
 
 @torch.no_grad()
-def held_out_value(
-    network: models.BaseNetwork, buffer: replay.ReplayBuffer, device: torch.device
-) -> dict[str, float]:
-    """max Q over states that are drawn once and kept: a far smoother curve than the score."""
+def held_out_value(network: BaseNetwork, buffer: Replay, device: torch.device) -> dict[str, float]:
+    """max Q over states that are sampled once and kept: a far smoother curve than the score."""
     if buffer.held_out is None:
         if not buffer.can_sample():
             return {}
-        drawn = buffer.sample_inputs(_HELD_OUT_STATES)
-        buffer.held_out = Observation(*(part.cpu().numpy() for part in drawn))
+        states = buffer.sample_inputs(_HELD_OUT_STATES)
+        buffer.held_out = Observation(*(part.cpu().numpy() for part in states))
     parts = (buffer.held_out.take(slice(i, i + 100)) for i in range(0, _HELD_OUT_STATES, 100))
     values = [network.values(Inputs.of(part, device)).amax(1) for part in parts]
     return {"mean_q": float(torch.cat(values).mean())}

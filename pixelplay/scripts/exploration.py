@@ -1,4 +1,4 @@
-"""Random choices, as tensors: epsilon-greedy, its schedule, softmax draws and εz-greedy."""
+"""Random choices, as tensors: epsilon-greedy, its schedule, softmax sampling and εz-greedy."""
 
 import math
 from collections.abc import Callable
@@ -41,27 +41,27 @@ def _decay(start: float, end: float, elapsed: int, horizon: int | None) -> float
 def epsilon_greedy(
     choices: Tensor, count: int, epsilon: Epsilon, legal: Tensor | None = None
 ) -> Tensor:
-    """Each of choices [B] or, with chance epsilon, any of `count` that is `legal` [B, count]."""
+    """Each of choices [B] or, with probability epsilon, any that is `legal` [B, count]."""
     explores = torch.rand(choices.shape, device=choices.device) < epsilon
     if legal is None:
         return torch.where(
             explores, torch.randint(count, choices.shape, device=choices.device), choices
         )
-    draws = 1 + torch.rand(legal.shape, device=legal.device)
-    return torch.where(explores, (draws * legal).argmax(1), choices)
+    noise = 1 + torch.rand(legal.shape, device=legal.device)
+    return torch.where(explores, (noise * legal).argmax(1), choices)
 
 
 def draw(logits: Tensor, greedy: bool = False) -> Tensor:
-    """A draw [B] from each softmax of logits [B, A], by the Gumbel-max trick, or the likeliest."""
+    """A sample [B] from each softmax of logits [B, A], by the Gumbel-max trick, or its mode."""
     if greedy:
         return logits.argmax(1)
     return (logits - torch.rand(logits.shape, device=logits.device).log().neg().log()).argmax(1)
 
 
 class EzGreedy:
-    """εz-greedy (Dabney et al. 2021): a random choice lasts n steps, with a chance like 1 / n^2.
+    """εz-greedy (Dabney et al. 2021): a random choice lasts n steps, with p(n) like 1 / n^2.
 
-    Choices that are drawn afresh at each step cancel out, and never reach a reward that is a long
+    Choices that are sampled afresh at each step cancel out, and never reach a reward that is a long
     walk away. Epsilon is still the share of the steps that are random. An environment holds its
     choices only once it has gone `hold_after` steps without a reward.
     """
@@ -70,9 +70,9 @@ class EzGreedy:
         self, num_envs: int, longest_hold: int, hold_after: int, device: torch.device
     ) -> None:
         lengths = torch.arange(1, longest_hold + 1)
-        chances = lengths**-2.0 / (lengths**-2.0).sum()
-        self._mean_length = float(lengths.float() @ chances)
-        self._thresholds = chances.cumsum(0)[:-1].to(device)
+        probabilities = lengths**-2.0 / (lengths**-2.0).sum()
+        self._mean_length = float(lengths.float() @ probabilities)
+        self._thresholds = probabilities.cumsum(0)[:-1].to(device)
         self._hold_after = hold_after
         self._counts = torch.zeros(4, num_envs, dtype=torch.int64, device=device)
         self._unrewarded_steps, self._steps_left, self._actions, self._repeats = self._counts
@@ -80,7 +80,7 @@ class EzGreedy:
     def choose(
         self, choose: Callable[[Epsilon], Choice], epsilon: Epsilon, legal: Tensor | None = None
     ) -> Choice:
-        """The next choice. `choose` makes one from each environment's chance of a random one.
+        """The next choice. `choose` makes one from each environment's probability of a random one.
 
         A hold ends when its action is no longer `legal` [B, A].
         """
@@ -88,13 +88,13 @@ class EzGreedy:
             return choose(epsilon)
         may_hold = self._unrewarded_steps >= self._hold_after
         mean_length = torch.where(may_hold, self._mean_length, 1.0)
-        start_chance = epsilon / (epsilon + (1 - epsilon) * mean_length)
-        of_start, of_length = torch.rand(2, len(may_hold), device=may_hold.device)
+        start_probability = epsilon / (epsilon + (1 - epsilon) * mean_length)
+        start_sample, length_sample = torch.rand(2, len(may_hold), device=may_hold.device)
         holding = self._steps_left > 0
         if legal is not None:
             holding = holding & legal.gather(1, self._actions[:, None])[:, 0]
-        starting = ~holding & (of_start < start_chance)
-        further_steps = torch.searchsorted(self._thresholds, of_length) * (starting & may_hold)
+        starting = ~holding & (start_sample < start_probability)
+        further_steps = torch.searchsorted(self._thresholds, length_sample) * (starting & may_hold)
         self._steps_left.copy_(torch.where(holding, self._steps_left - 1, further_steps))
 
         def held(fresh: Tensor, last: Tensor) -> Tensor:

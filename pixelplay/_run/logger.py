@@ -14,9 +14,9 @@ from pixelplay._play.evaluation import score_summary
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Logs
 from pixelplay._run.metrics import Metrics, info_means
-from pixelplay._run.mirror import Mirror
 from pixelplay._run.progress import Progress
 from pixelplay._run.store import Counts
+from pixelplay._run.wandb_logger import WandbLogger
 from pixelplay._settings.common import TrainingSettings, describe_protocol
 from pixelplay._system import ranks
 from pixelplay._system.console import plural, say, warn
@@ -64,7 +64,7 @@ def introduce(
         say("The classic settings take days on a CPU. --preset fast learns in minutes.")
 
 
-class Journal:
+class Logger:
     def __init__(
         self,
         path: Path,
@@ -72,12 +72,12 @@ class Journal:
         learner: Learner,
         metrics: Metrics,
         counts: Counts,
-        mirror: Mirror | None,
+        wandb_logger: WandbLogger | None,
     ) -> None:
         """Opens the logs at a checkpoint's `counts`."""
         step, self._window_episodes, seconds = counts
         self._settings, self._learner, self._metrics = settings, learner, metrics
-        self._logs = Logs(path, learner.columns, step, seconds, mirror)
+        self._logs = Logs(path, learner.columns, step, seconds, wandb_logger)
         self._progress = Progress(step, settings.steps)
         self._window_started = time.monotonic()
         self._zero_time = self._window_started - self._logs.opening_seconds
@@ -99,7 +99,7 @@ class Journal:
         self._metrics.add_episode(episode)
         self._progress.add_score(episode.score)
         row = episode._asdict()
-        del row["env"]
+        del row["env"], row["info"]
         row = self._stamp(step) | {"worker": worker} | row | columns
         # The game's names give way to ours.
         info = {f"info_{k}" if k.lower() in row else k: v for k, v in episode.info.items()}

@@ -38,10 +38,11 @@ class EncoderSettings(TrainingSettings):
 class QLearningSettings(EncoderSettings):
     """Q-learning."""
 
-    epsilon_start: float = setting(1.0, "chance of a random action, at first", at_least=0,
+    epsilon_start: float = setting(1.0, "probability of a random action, at first", at_least=0,
                                    at_most=1)
-    epsilon_end: float = setting(0.1, "chance of a random action in the end", at_least=0, at_most=1)
-    epsilon_steps: int = setting(1_000_000, "steps over which that chance falls", at_least=0,
+    epsilon_end: float = setting(0.1, "probability of a random action in the end", at_least=0,
+                                 at_most=1)
+    epsilon_steps: int = setting(1_000_000, "steps over which that probability falls", at_least=0,
                                  replaces="epsilon_episodes")
     epsilon_episodes: int | None = setting(None, "episodes over which it falls, in place of steps",
                                            at_least=1)
@@ -49,17 +50,17 @@ class QLearningSettings(EncoderSettings):
                                     "the end shrinks by e over each --epsilon-steps, from step 0",
                                     choices=("linear", "exponential", "decay"))
     epsilon_off_after: int | None = setting(None, "steps after which epsilon is 0", at_least=0)
-    eval_epsilon: float = setting(0.05, "chance of a random action in evaluation", at_least=0,
+    eval_epsilon: float = setting(0.05, "probability of a random action in evaluation", at_least=0,
                                   at_most=1)
     target_every: int = setting(10_000, "steps between copies to the target network", at_least=0,
                                 replaces="target_every_episodes")
     target_every_episodes: int | None = setting(None, "episodes between those copies, in place of "
                                                 "steps", at_least=1)
     batch_size: int = setting(32, "transitions in an update", at_least=1, at_most=65_536)
-    loss: str = setting("huber", "the penalty on a TD error e: Huber with threshold 1, e^2, "
+    loss: str = setting("huber", "the loss on a TD error e: Huber with threshold 1, e^2, "
                         "e^2 / 2, or e^2 / actions",
                         choices=("huber", "squared", "half-squared", "squared-per-action"))
-    loss_reduction: str = setting("sum", "how the penalties of a batch combine",
+    loss_reduction: str = setting("sum", "how the losses of a batch combine",
                                   choices=("sum", "mean"))
     dueling: bool = setting(False, "separate heads for the value and the advantages", fixed=True)
 
@@ -91,7 +92,7 @@ class ReplaySettings(QLearningSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # The newest n steps are still waiting for their returns, and cannot be drawn.
+        # The newest n steps are still waiting for their returns, and cannot be sampled.
         least = 2 * self.num_envs * (self.longest_n + 2)
         if self.replay_size < least:
             raise UsageError(f"--replay-size must be at least {least} for --num-envs "

@@ -52,10 +52,10 @@ def q_learning_loss(
     q [B, A]; actions, targets and the importance `weights` [B]. Only q gets a gradient.
     """
     taken, targets = pick(q, actions), targets.detach()
-    penalties = td_penalties(taken, targets, penalty, q.shape[-1])
+    sample_losses = td_penalties(taken, targets, penalty, q.shape[-1])
     if weights is not None:
-        penalties = penalties * weights.detach()
-    loss = penalties.sum() if reduction == "sum" else penalties.mean()
+        sample_losses = sample_losses * weights.detach()
+    loss = sample_losses.sum() if reduction == "sum" else sample_losses.mean()
     return loss, targets - taken.detach()
 
 
@@ -72,8 +72,8 @@ def munchausen_terms(
     return bonus, next_policy, -temperature * (next_policy * next_log_policy).sum(-1)
 
 
-def project(atoms: Tensor, masses: Tensor, support: Tensor) -> Tensor:
-    """C51's target [B, N]: each of masses [B, M] at atoms [B, M], split between its neighbours.
+def project(atoms: Tensor, probs: Tensor, support: Tensor) -> Tensor:
+    """C51's target [B, N]: each of probs [B, M] at atoms [B, M], split between its neighbours.
 
     `support` [N] is evenly spaced. An atom beyond it counts as being at its end.
     """
@@ -81,20 +81,20 @@ def project(atoms: Tensor, masses: Tensor, support: Tensor) -> Tensor:
     places = ((atoms - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
     # A diverged network's places are not numbers. Its loss must show that, not an index error.
     below = places.nan_to_num().floor().clamp(max=last - 1).long()
-    upper = masses * (places - below)
-    target = masses.new_zeros(len(masses), last + 1)
-    return target.scatter_add_(1, below, masses - upper).scatter_add_(1, below + 1, upper)
+    upper = probs * (places - below)
+    target = probs.new_zeros(len(probs), last + 1)
+    return target.scatter_add_(1, below, probs - upper).scatter_add_(1, below + 1, upper)
 
 
-def quantile_losses(quantiles: Tensor, fractions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+def quantile_losses(quantiles: Tensor, taus: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """The quantile Huber loss [B] and the mean |error| [B].
 
-    `quantiles` [B, N], which alone get a gradient, are of `fractions` [B, N] or [N]. Targets are
+    `quantiles` [B, N], which alone get a gradient, are at `taus` [B, N] or [N]. Targets are
     samples [B, M] of the return. The loss is summed over the N and averaged over the M.
     """
     predicted, wanted = torch.broadcast_tensors(quantiles[:, :, None], targets.detach()[:, None])
     errors = wanted - predicted.detach()
-    asymmetry = (fractions[..., None] - (errors < 0).float()).abs()
+    asymmetry = (taus[..., None] - (errors < 0).float()).abs()
     huber = functional.huber_loss(predicted, wanted, reduction="none")
     return (asymmetry * huber).mean(2).sum(1), errors.abs().mean((1, 2))
 
@@ -109,11 +109,11 @@ def lambda_returns(
     """
     rewards, next_values = rewards.detach(), next_values.detach()
     returns = torch.empty_like(rewards)
-    following = next_values[-1]
+    next_return = next_values[-1]
     for t in reversed(range(len(rewards))):
-        mixed = torch.lerp(next_values[t], following, lambda_)
-        following = rewards[t] + discounts[t] * torch.where(cut[t], next_values[t], mixed)
-        returns[t] = following
+        mixed = torch.lerp(next_values[t], next_return, lambda_)
+        next_return = rewards[t] + discounts[t] * torch.where(cut[t], next_values[t], mixed)
+        returns[t] = next_return
     return returns
 
 
@@ -173,14 +173,14 @@ def state_values(q: Tensor, epsilon: float) -> Tensor:
 def termination_losses(
     next_betas: Tensor, next_q: Tensor, next_values: Tensor, terminal: Tensor, margin: float
 ) -> Tensor:
-    """Makes an option likelier to end where it is worse than a fresh choice by over `margin`.
+    """Makes an option more likely to end where it is worse than a fresh choice by over `margin`.
 
     All are [T, B], for the option that acted, at the state that it led to. Only the termination
-    chances `next_betas` get a gradient.
+    probabilities `next_betas` get a gradient.
     """
     return next_betas * (next_q - next_values + margin).detach() * ~terminal
 
 
 def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
-    """Q or logits [..., A], with no chance and no gradient where `legal` [..., A] is false."""
+    """Q or logits [..., A], with no probability or gradient where `legal` [..., A] is false."""
     return scores if legal is None else scores.masked_fill(~legal, ILLEGAL)

@@ -14,7 +14,7 @@ def require_wandb() -> None:
         raise UsageError("--wandb needs the wandb extra: pip install wandb")
 
 
-class Mirror:
+class WandbLogger:
     def __init__(self, settings: TrainingSettings, run_dir: Path, run_id: str) -> None:
         import wandb  # an extra
 

@@ -39,7 +39,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
     "mlp": ([], 128),
 }
 _HIDDEN_AFTER_OWN = 256
-_SPREADS_PER_UNIT = 5  # centred input is divided by this many standard deviations
+_STDS_PER_UNIT = 5  # centred input is divided by this many standard deviations
 _LEAST_RANGE = 0.01  # so that normalising does not blow up a number that only jitters
 _LEAST_VARIANCE = 0.02  # so that whitening does not blow up what hardly varies
 
@@ -133,17 +133,17 @@ class Encoder(nn.Module):
         """
         screens = inputs.frames[:, -self.spec.screen_shape[0] :].float()
         mean = screens.mean(0)
-        spread = float((screens - mean).square().mean().sqrt())
+        std = float((screens - mean).square().mean().sqrt())
         self.input_mean.copy_(torch.cat([mean] * self.spec.frame_stack))
         if self._normalizes:
             # Not the standard deviation, which would blow up a flag that is seldom set.
             ranges = screens.amax(0) - screens.amin(0)
             gains = torch.where(ranges > 0, 2 / ranges.clamp(min=_LEAST_RANGE), 1.0)
             self.input_gain.copy_(gains.repeat(self.spec.frame_stack))
-        elif spread > 0:
+        elif std > 0:
             # A nearly still warm-up says too little.
             least = 4.0 if self.spec.pixels and not self.spec.input_scale else 1e-3
-            self.input_gain.fill_(1 / max(_SPREADS_PER_UNIT * spread, least))
+            self.input_gain.fill_(1 / max(_STDS_PER_UNIT * std, least))
             if self._whitens:
                 self.input_mix.copy_(_whitening(inputs.frames, self.input_mean))
         self.calibrated.fill_(True)

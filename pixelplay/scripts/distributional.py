@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from pixelplay import Choice, Inputs
-from pixelplay.scripts import encoders, exploration, losses, models
+from pixelplay.scripts import encoders, exploration, losses
+from pixelplay.scripts.base_network import BaseNetwork, as_tuple, zero_layer
 
 _COSINES = 64
 
@@ -18,11 +19,11 @@ _COSINES = 64
 class Prediction(NamedTuple):
     outputs: Tensor  # [B, A, N] logits for c51, and returns for the other heads
     q: Tensor  # [B, A] their means, with no gradient, and ILLEGAL for a masked action
-    fractions: Tensor  # [B, N] or [N], of which the returns are quantiles
+    taus: Tensor  # [B, N] or [N], the fractions of which the returns are quantiles
 
 
-class RainbowNetwork(models.BaseNetwork):
-    """Called or evaluated, it gives Q [B, A] and draws nothing. Training uses `predict`."""
+class RainbowNetwork(BaseNetwork):
+    """Called or evaluated, it gives Q [B, A] and samples nothing. Training uses `predict`."""
 
     output_names = ("q",)
     support: Tensor
@@ -57,27 +58,27 @@ class RainbowNetwork(models.BaseNetwork):
             outputs = rows * (1 if head == "iqn" else count)
             layers = _Stream(self.size, encoder.hidden_size, outputs, noise, layer_norm, init)
             if zero_head:
-                models.zero_layer(layers.output.mean)
+                zero_layer(layers.output.mean)
             return layers
 
         self.action_stream = stream(self.spec.num_actions)
         self.value_stream = stream(1) if dueling else None
 
     def predict(self, inputs: Inputs) -> Prediction:
-        """With fresh noise and, for iqn, fresh fractions."""
-        features, fractions = self.encoder(*inputs), self.midpoints
+        """With fresh noise and, for iqn, fresh taus."""
+        features, taus = self.encoder(*inputs), self.midpoints
         if self.embedding is not None:
-            fractions = torch.rand(len(features), len(fractions), device=features.device)
-        outputs = self._distribution(features, fractions, noisy=True)
+            taus = torch.rand(len(features), len(taus), device=features.device)
+        outputs = self._distribution(features, taus, noisy=True)
         q = losses.masked(self._mean(outputs.detach()), self.spec.legal(inputs.extras))
-        return Prediction(outputs, q, fractions)
+        return Prediction(outputs, q, taus)
 
     def heads(self, features: Tensor) -> Tensor:
         return self._mean(self._distribution(features, self.midpoints, noisy=False))
 
-    def _distribution(self, features: Tensor, fractions: Tensor, noisy: bool) -> Tensor:
+    def _distribution(self, features: Tensor, taus: Tensor, noisy: bool) -> Tensor:
         if self.embedding is not None:  # which makes the features [B, N, size]
-            cosines = torch.cos(fractions[..., None] * self.frequencies)
+            cosines = torch.cos(taus[..., None] * self.frequencies)
             features = features[:, None] * self.embedding(cosines).relu()
 
         def by_row(stream: _Stream) -> Tensor:
@@ -95,16 +96,16 @@ class RainbowNetwork(models.BaseNetwork):
         return outputs.softmax(2) @ self.support if self._head == "c51" else outputs.mean(2)
 
     def mask(self, outputs: Any, legal: Tensor) -> Any:
-        q, *others = models.as_tuple(outputs)
+        q, *others = as_tuple(outputs)
         return (losses.masked(q, legal), *others) if others else losses.masked(q, legal)
 
     def values_from(self, outputs: Any) -> Tensor:
-        return models.as_tuple(outputs)[0]
+        return as_tuple(outputs)[0]
 
     def choose_from(
         self, outputs: Any, state: Any, epsilon: exploration.Epsilon, greedy: bool
     ) -> Choice:
-        q = models.as_tuple(outputs)[0]
+        q = as_tuple(outputs)[0]
         values, best = q.max(1)
         actions = exploration.epsilon_greedy(best, q.shape[1], epsilon, self._legal_in(q))
         return Choice(actions, values)
@@ -127,9 +128,9 @@ class NoisyLinear(nn.Module):
         if self.sigma is None or not noisy:
             return self.mean(inputs)
         sizes = [self.mean.in_features, self.mean.out_features]
-        draws = torch.randn(sum(sizes), device=inputs.device)
-        of_inputs, of_outputs = (draws.sign() * draws.abs().sqrt()).split(sizes)
-        return self.mean(inputs) + self.sigma(inputs * of_inputs) * of_outputs
+        noise = torch.randn(sum(sizes), device=inputs.device)
+        input_noise, output_noise = (noise.sign() * noise.abs().sqrt()).split(sizes)
+        return self.mean(inputs) + self.sigma(inputs * input_noise) * output_noise
 
 
 class _Stream(nn.Module):

@@ -1,4 +1,4 @@
-"""One running copy of an Atari, Doom or built-in game, as `envs.py` drives it."""
+"""One running copy of an Atari, Doom or built-in game."""
 
 import itertools
 
@@ -6,7 +6,13 @@ import ale_py
 import cv2
 import numpy as np
 
-from pixelplay import Environment, GameSettings, Outcome, RunError, UsageError, engines, warn
+from pixelplay._catalog import doom_config
+from pixelplay._errors import RunError, UsageError
+from pixelplay._games import doom_engine
+from pixelplay._games.doom_actions import action_set
+from pixelplay._settings.common import GameSettings
+from pixelplay._system.console import warn
+from pixelplay._types import Environment, Outcome
 from pixelplay.games import Boxes, FlappyBird
 
 _FIRE_FRAMES = 4
@@ -110,18 +116,18 @@ class Doom(Environment):
 
     frames_per_second = 35
 
-    def __init__(self, scenario: engines.DoomScenario, settings: GameSettings, seed: int) -> None:
+    def __init__(self, scenario: doom_config.Scenario, settings: GameSettings, seed: int) -> None:
         self._scenario, self._rng = scenario, np.random.default_rng(seed)
         self._crashes_in_a_row = 0
         self._engine = self._start_engine()
         game = self._engine.game
         self._buttons = [button.name for button in game.get_available_buttons()]
-        self._actions = engines.action_set(self._buttons)
+        self._actions = action_set(self._buttons)
         self.num_actions = len(self._actions)
         names = [variable.name for variable in game.get_available_game_variables()]
         names = names if settings.game_variables else []
         self._scales = np.array(
-            settings.variable_scales or [*map(engines.doom_variable_scale, names)]
+            settings.variable_scales or [*map(doom_config.default_scale, names)]
         )
         if len(self._scales) != len(names):
             self.close()
@@ -134,8 +140,8 @@ class Doom(Environment):
         pressed = itertools.compress(self._buttons, self._actions[action])
         return "+".join(name.lower().removeprefix("move_") for name in pressed) or "noop"
 
-    def _start_engine(self) -> engines.DoomEngine:
-        return engines.DoomEngine(self._scenario, int(self._rng.integers(2**31)))
+    def _start_engine(self) -> doom_engine.Engine:
+        return doom_engine.Engine(self._scenario, int(self._rng.integers(2**31)))
 
     def _restart_engine(self, error: Exception) -> None:
         self._crashes_in_a_row += 1
@@ -150,7 +156,7 @@ class Doom(Environment):
         try:
             self._engine.game.new_episode()
             self._look()
-        except engines.doom_errors() as error:
+        except doom_engine.engine_errors() as error:
             self._restart_engine(error)
             self.reset()
 
@@ -167,7 +173,7 @@ class Doom(Environment):
                     self._look()
                 self.show_frame()
             played = game.get_episode_time() - before
-        except engines.doom_errors() as error:
+        except doom_engine.engine_errors() as error:
             self._restart_engine(error)
             return Outcome(0.0, terminated=False, truncated=True)
         self._crashes_in_a_row = 0

@@ -1,6 +1,6 @@
-"""What passes between the parent and its workers: a board of counters, and small messages."""
+"""What passes between the parent and its workers: shared counters, and small messages."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from pixelplay._types import Episode
 STEPS, EPISODES, UPDATES = range(3)
 
 
-class Board:
+class SharedCounters:
     """Each number has one writer, so there is no lock for a killed worker to leave held."""
 
     def __init__(self, workers: int, steps: int, episodes: int) -> None:
@@ -46,7 +46,5 @@ class Report(NamedTuple):
     weight: int  # of those metrics: the steps in the rollout
 
 
-class Parked(NamedTuple):
+class Parked:
     """The worker is between rollouts, and waits to be told whether to go on."""
-
-    rng_state: dict[str, Any]

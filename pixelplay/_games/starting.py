@@ -1,0 +1,89 @@
+"""From settings to running games: which adapter plays each, and on how many cores."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from pixelplay._atari_names import find_rom
+from pixelplay._catalog import doom_config
+from pixelplay._catalog.families import BUILT_IN_GAMES
+from pixelplay._games import adapters, gym_adapter
+from pixelplay._games.batch import LocalBatch
+from pixelplay._games.doom_engine import prepare_for_engines
+from pixelplay._games.isolation import start_apart_if_needed
+from pixelplay._games.local_backend import LocalBackend
+from pixelplay._settings.common import GameSettings, TrainingSettings
+from pixelplay._system.global_streams import GlobalStreams
+from pixelplay._system.machine import own_cores
+from pixelplay._types import Environment, GameSpec, Viewer
+
+
+def make(
+    settings: GameSettings, count: int, seed: int | Sequence[int], viewer: Viewer | None = None
+) -> LocalBatch:
+    """`count` environments with unrelated seeds. `viewer` is shown every frame of the first.
+
+    Their normalising wrappers, if any, hold the statistics of training still.
+    """
+    return LocalBatch(local_backend(settings, game_seeds(seed, count), viewer), settings)
+
+
+def spec(settings: GameSettings) -> GameSpec:
+    """The game's shapes, for a process that builds the network but does not play."""
+    with make(settings, 1, seed=0) as games:
+        return games.spec
+
+
+def spare_cores_for_games(settings: TrainingSettings) -> int:
+    """The default --game-processes: how many are worth their cores."""
+    spare = own_cores() // getattr(settings, "workers", 1) - (settings.threads or 1)
+    if doom_config.is_doom(settings.env):
+        wanted = 0  # its engines are processes already
+    elif not settings.on_cpu:
+        wanted = settings.num_envs // 2
+    else:
+        # Only a replay learner has work to do meanwhile. A larger network needs the core more.
+        is_small = settings.network in ("small", "compact", "lean")
+        overlaps = hasattr(settings, "replay_size") and is_small
+        wanted = 1 if overlaps and find_rom(settings.env) else 0
+    return max(0, min(wanted, spare))
+
+
+def game_seeds(seed: int | Sequence[int], count: int) -> list[int]:
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # ALE's fit 31 bits
+
+
+def local_backend(
+    settings: GameSettings,
+    seeds: Sequence[int],
+    viewer: Viewer | None = None,
+    rows: dict[int, int] | None = None,
+) -> LocalBackend:
+    """By their seeds, environments that train have `rows` in the running statistics."""
+    name = settings.env
+    if doom_config.is_doom(name):
+        scenario = doom_config.load_scenario(doom_config.canonical_name(name))
+        prepare_for_engines(len(seeds))
+        threads = torch.get_num_threads()  # this process's share of the cores
+        return LocalBackend(
+            functools.partial(adapters.Doom, scenario, settings), seeds, settings, viewer, threads
+        )
+
+    if game := BUILT_IN_GAMES.get(name):
+        look = settings.resolution or (84, 84), settings.color
+        return LocalBackend(
+            lambda seed: adapters.BuiltIn(game(*look), seed), seeds, settings, viewer
+        )
+    if rom := find_rom(name):
+        return LocalBackend(
+            functools.partial(adapters.Atari, rom.id, settings), seeds, settings, viewer
+        )
+
+    def start(seed: int) -> Environment:
+        row = rows[seed] if rows else None
+        make = functools.partial(gym_adapter.Gymnasium, settings, seed, viewer is not None, row)
+        return start_apart_if_needed(name, make, always=settings.isolate_games)
+
+    return LocalBackend(start, seeds, settings, viewer, streams=GlobalStreams(seeds))
