@@ -6,7 +6,8 @@ import pytest
 import yaml
 from helpers import call, column, config, meta, rows, succeed, tiny
 
-from pixelplay import QLearningSettings, exploration
+from pixelplay.scripts.exploration import epsilon_at
+from pixelplay.scripts.shared_settings import QLearningSettings
 
 
 def printed(capsys, script, flags):
@@ -65,7 +66,7 @@ def test_each_alias_keeps_its_meaning_and_unit(script, flags, expected, capsys):
 def test_exponential_epsilon_falls_at_the_given_rate(flags, rate, capsys):
     values = printed(capsys, "train_dqn", flags)
     settings = QLearningSettings(**{k: v for k, v in values.items() if k.startswith("epsilon")})
-    assert exploration(settings, 0, episodes=500) == pytest.approx(math.exp(500 * rate), rel=1e-3)
+    assert epsilon_at(settings, 0, episodes=500) == pytest.approx(math.exp(500 * rate), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -112,10 +112,10 @@ def test_ale_pys_threads_play_the_very_same_steps(game, settings):
         with envs.make_for_training(chosen, [1]) as games:
             first = games.observation
             actions = rng.integers(games.spec.num_actions, size=(400, 3))
-            return type(games).__name__, first, [games.step(row) for row in actions]
+            return type(games._backend), first, [games.step(row) for row in actions]
 
     (_, *expected), (kind, *found) = play(0), play(2)
-    assert kind == "_AtariThreads"
+    assert kind is AtariBackend
     assert {episode.end for step in found[1] for episode in step.episodes} == {
         "terminated",
         "truncated",

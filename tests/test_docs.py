@@ -1,16 +1,20 @@
-"""Every command in the manual parses against the real flags, and every link leads somewhere."""
+"""The manual's commands parse against the real flags, its Python runs, and its links lead on."""
 
+import dataclasses
 import importlib
 import re
 import shlex
 
 import pytest
-from helpers import ROOT, SCRIPTS
+from helpers import ROOT, SCRIPTS, succeed
 
+import pixelplay
 from pixelplay._settings.flags import PlainParser
 from pixelplay._settings.presets import canonical_preset
 from pixelplay._settings.training_flags import given_flags
+from pixelplay._system.user_code import import_file
 
+PYTHON_NAMES = ROOT / "docs/python.md"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 _COMMAND = (
     r"(?:python|pixelplay|torchrun[^\n]*?) (train_\w+|test_agent|sweep|report)(?:\.py)? ([^`\n]*)"
@@ -63,3 +67,31 @@ def test_the_links_lead_somewhere(page):
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             slugs = [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
             assert anchor in slugs
+
+
+BLOCKS = [
+    pytest.param(block, id=f"{page.stem}-{index}")
+    for page in PAGES
+    for index, block in enumerate(re.findall(r"(?s)```python\n(.*?)```", page.read_text()))
+]
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_python_blocks_run(block, tmp_path, run):
+    if "runs/pong" in block:
+        flags = "--env Pong --preset fast --steps 32 --max-episode-frames 80 --eval-episodes 1"
+        succeed("train_dqn", flags, "--replay-size 1k --run-dir runs/pong")
+    (file := tmp_path / "block.py").write_text(block)
+    module = import_file(file)
+    if hasattr(module, "make"):
+        succeed("train_dqn", f"--env {file}:make --dry-run")
+    if hasattr(module, "main"):
+        assert module.main(["--steps", "80", "--run-dir", str(run)]) == 0
+        assert module.main(["--steps", "160", "--resume", str(run)]) == 0
+        assert pixelplay.load(run).step == 160
+
+
+def test_every_exported_name_and_field_of_a_learner_is_listed():
+    listed = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", PYTHON_NAMES.read_text()))))
+    fields = {field.name for field in dataclasses.fields(pixelplay.Learner)}
+    assert {*pixelplay.__all__, *fields} - listed == {"__version__"}

@@ -136,7 +136,7 @@ def test_a_timeout_is_a_truncation_with_a_real_screen_and_variables():
         shot = games.step(np.array([1]), np.array([8]))
         assert shot.observation.extras[0] == pytest.approx([1, 1, 1, 0.98])
         last = games.step(np.array([0]), np.array([1000]))
-    assert last.episodes[0][2:] == (3, 300, "truncated")
+    assert last.episodes[0][2:5] == (3, 300, "truncated")
     assert last.rewards[0] == pytest.approx(0.01 * last.raw_rewards[0])
     assert not last.terminal[0]
     assert last.arrived.stack[0, -1].std() > 5

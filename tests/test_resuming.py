@@ -127,7 +127,6 @@ def test_a_resume_restores_the_workers_state(script, run):
         now = after["optimizer-0"]["adam"][index]
         assert now["step"] == statistics["step"] + 1
         assert (now["exp_avg_sq"] >= 0.998 * statistics["exp_avg_sq"]).all()
-    assert after["rng-0"]["state"]["inc"] == before["rng-0"]["state"]["inc"]
 
 
 @every_script

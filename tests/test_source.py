@@ -134,7 +134,7 @@ def test_an_upgrade_is_one_warning_and_an_edit_of_the_suite_ends_a_sweep(tmp_pat
 
 
 def test_an_older_run_is_compared_by_its_kept_copy(run, tmp_path, capsys):
-    shutil.copytree(ROOT / "tests/fixtures/5ab5b9a/copied-script", run)
+    shutil.copytree(ROOT / "tests/fixtures/5ab5b9a/blind-edges", run)
     text = (run / meta(run)["source"]["script"]["copy"]).read_text()
     (tmp_path / "mine.py").write_text(f"{text}# a note\n")
     pixelplay.load(run, script="mine.py")

@@ -52,7 +52,8 @@ def test_a_file_in_a_run_folder_is_trusted_by_its_content(changed, run, tmp_path
     helper.write_text("")
     (commands := run / "commands.txt").write_text("")
     added = f"import {helper.stem}\nexec(open({str(commands)!r}).read())"
-    script.write_text(f"{script.read_text()}\n{added}\n")
+    lines = [line for line in script.read_text().splitlines() if "released_names" not in line]
+    script.write_text("\n".join([*lines, added, ""]))
     pixelplay.load(run, script=script)
     assert import_file(script).main(["--resume", str(run), "--steps", "124"]) == 0
     assert pixelplay.load(run).step == 124

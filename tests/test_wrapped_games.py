@@ -195,7 +195,7 @@ def test_a_loaded_game_leaves_the_programs_global_streams_alone():
 def test_a_timeout_under_vizdooms_wrapper_is_truncated_at_a_real_screen():
     with make_games("VizdoomBasic-v1") as games:
         steps = [games.step(np.array([0])) for _ in range(75)]
-    assert steps[-1].episodes == [(0, -300, 75, 300, "truncated")]
+    assert steps[-1].episodes == [(0, -300, 75, 300, "truncated", {})]
     assert not steps[-1].terminal[0]
     assert steps[-1].arrived.stack[0, -1].mean() > 10
 
