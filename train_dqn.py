@@ -134,6 +134,7 @@ def train(settings: Settings, run: Run) -> None:
         longest_n=settings.n_step,
         priority_exponent=settings.priority_exponent if settings.prioritized else None,
     )
+    # Epsilon-greedy. With --exploration-hold a random action may last, where rewards are rare.
     explorer = exploration.EzGreedy(
         settings.num_envs, settings.exploration_hold, settings.hold_after, device
     )
@@ -167,7 +168,7 @@ def train(settings: Settings, run: Run) -> None:
         replay=buffer,
         columns=Columns(("mean_q", "max_q"), _LOGGED, ("mean_q",)),
         schedules=lambda: {"epsilon": epsilon()},
-        probe=lambda: monitors.held_out_value(network, buffer, device),
+        probe=lambda: monitors.held_out_value(network, buffer, device),  # max Q of fixed states
     )
     with (
         run.start(learner),
@@ -176,11 +177,11 @@ def train(settings: Settings, run: Run) -> None:
         act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
         buffer.begin(games.inputs)
         episode_values = monitors.EpisodeValues(len(games), device)
-        target_clock = monitors.TargetClock(settings, *run.seen)
+        target_clock = monitors.TargetClock(settings, *run.seen)  # every --target-every steps
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
         while run.keeps_going():  # which logs, evaluates and saves when that is due
-            # None until the replay holds --learning-starts steps, which also calibrate
-            # --center-input. From then on, one for each --train-every steps.
+            # No updates until the replay holds --learning-starts steps, on which the input's
+            # statistics are measured. From then on, one for each --train-every steps.
             updates = update_clock.due()
 
             # Choose an action in every environment.
@@ -192,7 +193,7 @@ def train(settings: Settings, run: Run) -> None:
                 metrics = update(run.lr, settings.beta_at(run.step), _shifts(settings, run))
                 run.metrics.add(**metrics)
 
-            # Record what the actions led to.
+            # Record what the actions led to. Rewards arrive scaled, clipped or normalised.
             step = games.receive()
             buffer.add(network.outputs_for(choice), step)
             explorer.saw(step.rewards)

@@ -120,7 +120,11 @@ class Batch(NamedTuple):
 
 
 def with_advantages(rollout: rollouts.Rollout, network: PPONetwork, settings: Settings) -> Batch:
-    """GAE: an advantage is the lambda return less the value while acting."""
+    """GAE: an advantage is G_t - V_t, for G_t = r_t + gamma * lerp(V_(t+1), G_(t+1), lambda).
+
+    The discount is 0 at a terminal state. Where a time limit or the rollout's end cuts a return,
+    the value of the state that was reached stands in for G_(t+1).
+    """
     ended = rollout.stack("ended")
     returns = losses.lambda_returns(
         rollout.stack("rewards"),

@@ -271,8 +271,8 @@ def train(settings: Settings, run: Run) -> None:
         target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
         while run.keeps_going():  # which logs, evaluates and saves when that is due
-            # None until the replay holds --learning-starts steps, which also calibrate
-            # --center-input. From then on, --gradient-steps for each --train-every steps.
+            # No updates until the replay holds --learning-starts steps, on which the input's
+            # statistics are measured. Then --gradient-steps for each --train-every steps.
             updates, now = update_clock.due() * settings.gradient_steps, learner.schedules()
 
             # Choose an action in every environment.

@@ -184,8 +184,8 @@ def train(settings: Settings, run: Run) -> None:
         target_clock = monitors.TargetClock(settings, *run.seen)
         update_clock = monitors.UpdateClock(settings, run, learner, buffer)
         while run.keeps_going():  # which logs, evaluates and saves when that is due
-            # None until the replay holds --learning-starts steps, which also calibrate
-            # --center-input. From then on, one for each --train-every steps.
+            # No updates until the replay holds --learning-starts steps, on which the input's
+            # statistics are measured. From then on, one for each --train-every steps.
             updates = update_clock.due()
 
             # Choose an action in every environment.

@@ -462,3 +462,10 @@ class Instruments(Sides):
 
     def observe(self):
         return np.array([5 + self.side / 10, self.np_random.uniform(0, 5000), 7], np.float32)
+
+
+class Dial(Sides):
+    observation_space = Gauge.observation_space
+
+    def observe(self):
+        return np.array([self.side], np.float32)

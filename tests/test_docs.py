@@ -77,7 +77,7 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_the_python_blocks_run(block, tmp_path, run):
+def test_the_python_blocks_run(block, tmp_path, run, capsys):
     if "runs/pong" in block:
         flags = "--env Pong --preset fast --steps 32 --max-episode-frames 80 --eval-episodes 1"
         succeed("train_dqn", flags, "--replay-size 1k --run-dir runs/pong")
@@ -86,9 +86,13 @@ def test_the_python_blocks_run(block, tmp_path, run):
     if hasattr(module, "make"):
         succeed("train_dqn", f"--env {file}:make --dry-run")
     if hasattr(module, "main"):
-        assert module.main(["--steps", "80", "--run-dir", str(run)]) == 0
+        assert module.main(["--steps", "80", "--normalize-input", "--run-dir", str(run)]) == 0
         assert module.main(["--steps", "160", "--resume", str(run)]) == 0
-        assert pixelplay.load(run).step == 160
+        agent = pixelplay.load(run)
+        assert (agent.step, agent.network.encoder.needs_calibration) == (160, False)
+        file.write_text(block.replace("learner.needs_calibration", "False"))
+        assert import_file(file).main(["--steps", "80", "--normalize-input"]) == 0
+        assert capsys.readouterr().err.count("without calling `learner.calibrate`") == 1
 
 
 def test_every_exported_name_and_field_of_a_learner_is_listed():

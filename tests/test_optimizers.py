@@ -4,7 +4,7 @@ import math
 import pytest
 import torch
 
-from pixelplay import Optimizer, TrainingSettings
+from pixelplay import Optimizer, TrainingSettings, UsageError
 from pixelplay._compute.optimizers import clip_gradients
 from pixelplay.scripts.exploration import epsilon_at
 from pixelplay.scripts.shared_settings import QLearningSettings
@@ -176,3 +176,24 @@ def test_after_a_reset_it_steps_as_a_new_one_does(name):
         weight.detach().zero_()
         optimizer.reset()
     assert torch.equal(*results)
+
+
+def test_saved_state_never_lands_on_other_parameters():
+    weights = [torch.zeros(shape, requires_grad=True) for shape in ((3,), (2, 3))]
+    settings = TrainingSettings(optimizer="adam")
+    trained = Optimizer(weights, settings)
+    trained.minimize(sum(each.sum() for each in weights), lr=0.1)
+    with pytest.raises(UsageError, match="another order"):
+        Optimizer(weights[::-1], settings).load_state_dict(trained.state_dict())
+    grouped = Optimizer([{"params": each, "amsgrad": True} for each in weights[::-1]], settings)
+    grouped.load_state_dict(trained.state_dict())
+    grouped.minimize(weights[0].sum() + weights[1].sum(), lr=0.1)
+    assert [state["step"] for state in grouped.rule.state.values()] == [1, 1]
+
+
+def test_what_would_have_no_effect_is_named(capsys):
+    weight, settings = torch.zeros(1, requires_grad=True), TrainingSettings()
+    with pytest.raises(UsageError, match="'momentum', which --optimizer rmsprop lacks"):
+        Optimizer([{"params": weight, "momentum": 0.9}], settings).state_dict()
+    Optimizer(torch.optim.NAdam([weight]), settings)
+    assert "rates of its own" in capsys.readouterr().err

@@ -131,15 +131,32 @@ def test_each_number_of_a_vector_gets_its_own_scale_and_outliers_are_squashed():
     assert prepared.numpy() == pytest.approx(np.log([[2, 1 / 2, 1], [1, 101, 3]]), abs=1e-4)
 
 
-@pytest.mark.parametrize("flag", ["--normalize-input", "--no-normalize-input"])
-def test_a_warm_start_on_another_game_sees_its_input_as_the_parent_did(flag, run, tmp_path):
-    succeed("train_dqn", short("train_dqn", "Vector", 200), flag, "--run-dir parent")
-    succeed("train_dqn", short("train_dqn", "Steady", 200), "--seed 2 --lr 1e-30",
-            "--init-from parent --run-dir", run)  # fmt: skip
+def test_a_tiny_vector_is_normalised_as_a_large_one_is():
+    settings, frames, seen = train_ppo.Settings(env=f"{GAMES}:Vector"), torch.randn(9, 2), []
+    for scale in (2.0**-24, 2.0**24):
+        encoder = train_ppo.build_network(envs.spec(settings), settings).encoder
+        encoder.calibrate(Inputs(scale * frames, torch.zeros(9, 0)))
+        seen.append(encoder._normalize(scale * frames))
+    assert torch.equal(*seen)
+
+
+def test_a_warm_start_reads_a_vector_raw_only_if_its_parent_read_the_same_kind_so(tmp_path):
+    raw = "--no-normalize-input --run-dir parent"
+    succeed("train_dqn", short("train_dqn", "Vector", 200), raw)
+    for game in ("Steady", "Instruments"):
+        succeed("train_dqn", short("train_dqn", game, 200), "--lr 1e-30",
+                f"--init-from parent --run-dir {game}")  # fmt: skip
     inputs = torch.eye(2), torch.zeros(2, 0)
-    parent, child = (pixelplay.load(each).network(*inputs) for each in (tmp_path / "parent", run))
+    parent, child = (pixelplay.load(name).network(*inputs) for name in ("parent", "Steady"))
     assert parent.abs().min() > 0
     assert torch.allclose(child, parent)
+    assert config(tmp_path / "Instruments")["normalize_input"]
+
+
+def test_a_warm_start_on_another_game_measures_its_input_afresh():
+    succeed("train_dqn", short("train_dqn", "Gauge", 200), "--run-dir parent")
+    succeed("train_dqn", short("train_dqn", "Dial", 200), "--init-from parent --run-dir child")
+    assert pixelplay.load("child").network.encoder.input_gain.item() == 2
 
 
 @pytest.mark.parametrize("script", ["train_dqn", "train_async_dqn", "train_rainbow"])

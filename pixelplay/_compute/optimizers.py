@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pixelplay._compute import update_rules
+from pixelplay._errors import UsageError
 from pixelplay._settings.common import OptimizerSettings
 from pixelplay._system import ranks
 from pixelplay._system.console import warn
@@ -63,20 +65,20 @@ class Optimizer:
         A group's own `lr` keeps its ratio to --lr as the schedule moves.
         """
         self._settings, self._has_warned = settings, False
+        self._is_users = isinstance(parameters, torch.optim.Optimizer)
         if isinstance(parameters, torch.optim.Optimizer):
-            self.rule, groups = parameters, parameters.param_groups
-            self._name = f"torch.optim.{type(parameters).__name__}"
-            self._can_be_captured = False
+            self.rule, self._groups = parameters, parameters.param_groups
         else:
             given = list(parameters)
             groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-            self._groups = groups = [
-                group | {"params": _listed(group["params"])} for group in groups
-            ]
-            self._name = settings.optimizer
-            self._can_be_captured = self._name != "soap"  # whose bases move only now and then
-        self._parameters = [weights for group in groups for weights in group["params"]]
-        self._lr_ratios = [float(group.get("lr", settings.lr)) / settings.lr for group in groups]
+            self._groups = [group | {"params": _listed(group["params"])} for group in groups]
+        self._parameters = [weights for group in self._groups for weights in group["params"]]
+        rates = (float(group.get("lr", settings.lr)) for group in self._groups)
+        self._lr_ratios = [rate / settings.lr for rate in rates]
+        # SOAP moves its bases only now and then, and a graph would repeat the one step that it saw.
+        self._can_be_captured = not (self._is_users or settings.optimizer == "soap")
+        if self._is_users and 1 not in self._lr_ratios:
+            warn("the script's optimiser has rates of its own, so only the fall of --lr applies.")
 
     @functools.cached_property
     def rule(self) -> torch.optim.Optimizer:
@@ -144,21 +146,42 @@ class Optimizer:
 
     def reset(self) -> None:
         """Forget the running averages, in place, so that a CUDA graph follows."""
+        if self._is_users and not isinstance(self.rule, torch.optim.Adagrad):
+            self.rule.state.clear()  # all but Adagrad make theirs at the next step
+            return
         for group in self.rule.param_groups:
             for weights in group["params"]:
-                state = self.rule.state[weights]
-                if not (initial := update_rules.initial_state(self.rule, group, weights)):
-                    state.clear()  # a rule of the user's makes its own again
-                for name, tensor in state.items():
-                    tensor.copy_(initial.get(name, 0))
+                for name, tensor in update_rules.initial_state(self.rule, group, weights).items():
+                    self.rule.state[weights][name].copy_(tensor)
+
+    @property
+    def _name(self) -> str:
+        """State is saved by position, so it means nothing under another rule or other groups."""
+        if not self._is_users and len(self._groups) == 1:
+            return self._settings.optimizer
+        shapes = [[list(weights.shape) for weights in group["params"]] for group in self._groups]
+        kind = type(self.rule).__name__ if self._is_users else self._settings.optimizer
+        return f"{kind}-{zlib.crc32(str(shapes).encode()):08x}"
 
     def state_dict(self) -> dict[str, Any]:
-        """Only the state: the constants come from the settings, so flags apply on resume."""
-        states = (self.rule.state.get(weights) for weights in self._parameters)
+        """The constants of --optimizer come from the settings, so flags apply on resume."""
+        if self._is_users:
+            return {self._name: self.rule.state_dict()}
+        states = (self.rule.state[weights] for weights in self._parameters)
         return {self._name: {str(index): state for index, state in enumerate(states) if state}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Another optimiser's state means nothing to this one, which then starts afresh."""
-        whole, saved = self.rule.state_dict(), copy.deepcopy(state.get(self._name, {}))
-        whole["state"] |= {int(index): entry for index, entry in saved.items()}
-        self.rule.load_state_dict(whole)
+        """With another's state, it starts afresh."""
+        saved = state.get(self._name, {})
+        if self._is_users and saved:
+            self.rule.load_state_dict(copy.deepcopy(saved))
+            return
+        states = {str(index): self.rule.state[each] for index, each in enumerate(self._parameters)}
+        for index, entry in saved.items():
+            for name in entry.keys() & states.get(index, entry).keys():
+                if index not in states or states[index][name].shape != entry[name].shape:
+                    raise UsageError(
+                        "the optimiser's saved state is of other parameters, or of another order "
+                        "of them. Give it the same ones, or start a new run with --init-from."
+                    )
+                states[index][name].copy_(entry[name])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, optim
 
 from pixelplay._compute.soap import SOAP
+from pixelplay._errors import UsageError
 from pixelplay._settings.common import OptimizerSettings
 
 
@@ -102,6 +103,11 @@ def make_rule(groups: list[dict[str, Any]], settings: OptimizerSettings) -> opti
     # A graph's first few steps are eager, which PyTorch would warn of.
     vars(rule)["_warned_capturable_if_run_uncaptured"] = True
     for group in rule.param_groups:
+        for key in group.keys() - rule.defaults.keys() - {"params", "name"}:
+            raise UsageError(
+                f"a parameter group sets {key!r}, which --optimizer {settings.optimizer} lacks. "
+                "Choose another, or give `Optimizer` one of torch.optim."
+            )
         for weights in group["params"]:
             rule.state[weights] = initial_state(rule, group, weights)
     return rule
@@ -110,7 +116,7 @@ def make_rule(groups: list[dict[str, Any]], settings: OptimizerSettings) -> opti
 def initial_state(
     rule: optim.Optimizer, group: dict[str, Any], weights: Tensor
 ) -> dict[str, Tensor]:
-    """The names are those in a checkpoint. An optimiser that is not known here gets none."""
+    """The names are those in a checkpoint."""
     if isinstance(rule, SOAP):
         return rule.initial_state(weights)
     if isinstance(rule, RMSProp):
@@ -123,7 +129,8 @@ def initial_state(
         # A CUDA graph needs the count on the GPU; the unfused step reads it on the host.
         on_device = group.get("fused") or group["capturable"]
         step = torch.zeros((), device=weights.device if on_device else "cpu")
-        return {"step": step} | {
-            key: torch.zeros_like(weights) for key in ("exp_avg", "exp_avg_sq")
-        }
+        moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group.get("amsgrad"))]
+        return {"step": step} | {name: torch.zeros_like(weights) for name in moments}
+    if isinstance(rule, optim.SGD) and group["momentum"]:
+        return {"momentum_buffer": torch.zeros_like(weights)}
     return {}

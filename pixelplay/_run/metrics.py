@@ -41,6 +41,7 @@ class Metrics:
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
         self._episodes: list[Episode] = []
+        self.has_loss = False
 
     def add(self, weight: int = 1, /, **values: torch.Tensor | float) -> None:
         """Record one update's scalars. The one named `loss` is watched for divergence."""
@@ -50,6 +51,7 @@ class Metrics:
                 raise UsageError(f"the script logs `{name}`, which {problem}.")
             self._unread_weights[name].append(weight)
             self._unread[name].append(value.detach() if isinstance(value, torch.Tensor) else value)
+        self.has_loss |= "loss" in values
         on_cpu = getattr(values.get("loss"), "is_cpu", True)
         if len(self._unread.get("loss", ())) >= (
             _READ_EVERY_ON_CPU if on_cpu else _READ_EVERY_ON_GPU

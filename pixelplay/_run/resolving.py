@@ -82,7 +82,8 @@ def idle_flags(
     for entry in (entry for name, entry in known.items() if name in chosen):
         needs, rival = entry.rules.needs, entry.rules.replaces
         if needs and not needs[1](settings):
-            sentences.append(f"{entry.flag} does nothing without {needs[0]}.")
+            but = f", but for turning {known[rival].flag} off" if rival in known else ""
+            sentences.append(f"{entry.flag} does nothing without {needs[0]}{but}.")
         if rival and rival.endswith("_episodes") and getattr(settings, rival):
             sentences.append(f"{entry.flag} does nothing beside {known[rival].flag}.")
     if "optimizer" in chosen and settings.optimizer == "adamw" and not settings.weight_decay:

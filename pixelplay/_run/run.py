@@ -77,7 +77,7 @@ class Run:
         self._path = Path(settings.run_dir).expanduser() if settings.run_dir else None
         self._logger: Logger | None = None
         self._stop = StopRequests(settings.max_minutes)
-        self._stopping = self._was_finished = False
+        self._stopping = self._was_finished = self._checked_input = False
         self._unsynced_steps = 0
         self._unsynced_episodes: list[tuple[Episode, dict[str, float]]] = []
         if self._path and self.resumed:
@@ -298,6 +298,13 @@ class Run:
         if self.ranks > 1 and crossed(before, self.step, _STEPS_BETWEEN_BROADCASTS):
             # Unlike processors round differently, and SOAP's rotations magnify that.
             ranks.copy_from_first(self._learner.network.parameters())
+        if self.metrics.has_loss and not self._checked_input:
+            self._checked_input = True
+            if self._learner.needs_calibration:
+                warn(
+                    "the script learns without calling `learner.calibrate`, so --center-input and "
+                    "--normalize-input have no statistics."
+                )
         self.log_if_due()
         if crossed(before, self.step, settings.eval_every):
             self._evaluate()

@@ -52,9 +52,7 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
         getattr(weights["network"].get(name), "shape", None) == tensor.shape
         for name, tensor in statistics.items()
     )
-    # Another game's screens look otherwise, but a vector of the same size is a variant's.
-    alike = same_game or settings.normalize_input
-    kept = weights["network"] if alike and same_scale and same_shapes else statistics
+    kept = weights["network"] if same_game and same_scale and same_shapes else statistics
     network.load_state_dict({name: kept[name] for name in statistics}, strict=False)
     return {"run": str(parent), "step": weights["step"]}
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import json
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
@@ -88,7 +89,7 @@ def make_settings(
         if preset:
             recipe = read_preset(presets, asked["preset"], settings_class, game.family, asked)
     if recipe.get("normalize_input") and asked.get("init_from"):
-        recipe["normalize_input"] = _normalized_its_input(Path(asked["init_from"]).expanduser())
+        recipe["normalize_input"] = not _read_it_raw(Path(asked["init_from"]).expanduser(), game)
     layers = recipe, saved, asked
 
     family_defaults = {name: value for name, value in game.defaults.items() if name in known}
@@ -118,7 +119,14 @@ def make_settings(
     return settings
 
 
-def _normalized_its_input(parent: Path) -> bool:
-    """A parent's weights mean something only on the inputs that they learned from."""
-    config = parent / "config.yaml"  # if it is missing, the warm start says so
-    return config.is_file() and str(read_mapping(config).get("normalize_input")).lower() == "true"
+def _read_it_raw(parent: Path, game: GameInfo) -> bool:
+    """Whether a parent learned from such a vector as it is, so that its weights need it so too."""
+    try:
+        config = read_mapping(parent / "config.yaml")
+        saw = json.loads((parent / "meta.json").read_bytes()).get("game", {}).get("sees")
+    except (OSError, ValueError, UsageError):
+        return False  # the warm start says what is wrong
+    is_raw = str(config.get("normalize_input")).lower() != "true"
+    return is_raw and (
+        saw == game.facts.get("sees") or config.get("observation", "legacy") == "legacy"
+    )

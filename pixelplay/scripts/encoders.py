@@ -40,7 +40,7 @@ _ENCODERS: dict[str, tuple[list[_Convolution], int]] = {
 }
 _HIDDEN_AFTER_OWN = 256
 _STDS_PER_UNIT = 5  # centred input is divided by this many standard deviations
-_LEAST_RANGE = 0.01  # so that normalising does not blow up a number that only jitters
+_JITTER = 1e-5  # of a number's size: a range below this is only rounding
 _LEAST_VARIANCE = 0.02  # so that whitening does not blow up what hardly varies
 
 
@@ -138,7 +138,7 @@ class Encoder(nn.Module):
         if self._normalizes:
             # Not the standard deviation, which would blow up a flag that is seldom set.
             ranges = screens.amax(0) - screens.amin(0)
-            gains = torch.where(ranges > 0, 2 / ranges.clamp(min=_LEAST_RANGE), 1.0)
+            gains = torch.where(ranges > _JITTER * mean.abs() + 1e-30, 2 / ranges, 1.0)
             self.input_gain.copy_(gains.repeat(self.spec.frame_stack))
         elif std > 0:
             # A nearly still warm-up says too little.
