@@ -39,12 +39,6 @@ TRICKS = {
     "channels-last": Trick(
         _PUBLISHED, 500, "torch.channels_last = torch.contiguous_format", both=_NO_KERNELS
     ),
-    # It matters to large tensors, such as those of PPO's minibatch of 256.
-    "allocator": Trick(
-        f"{_PUBLISHED} --batch-size 256 --train-every 32",
-        500,
-        "from pixelplay._system import devices; devices.ctypes = None",
-    ),
     "game-process": Trick(_FAST, 1200, off_flags="--game-processes 0"),
     "atari-threads": Trick(
         _LOCKSTEP,

@@ -44,19 +44,19 @@ class _Part(NamedTuple):
         except (LookupError, TypeError, ValueError):
             raise BadValueError(f"no readable {self.name}") from None
         shape = self.space.shape
-        is_scalar = value.size == math.prod(shape) == 1
-        if (value.shape != shape and not is_scalar) or value.dtype.kind not in "biuf":
+        has_shape = value.shape == shape or value.size == math.prod(shape) == 1
+        if not has_shape or value.dtype.kind not in "biuf":
             raise BadValueError(f"{self.name} as {value.dtype} {value.shape}, not numbers {shape}")
         if value.dtype.kind == "f":
             fits = np.abs(value) <= _LARGEST_FLOAT if value.itemsize > 4 else np.isfinite(value)
-            if not fits.all():
+            if np.count_nonzero(fits) < fits.size:  # which is quicker than `all`
                 raise BadValueError(f"{value[~fits][0]} in {self.name}")
         return value.reshape(shape)
 
     def flat(self, observation: Any) -> np.ndarray:
         """Floats [N]. A discrete choice is one-hot."""
         value = self.value(observation)
-        if isinstance(self.space, spaces.Box | spaces.MultiBinary):
+        if isinstance(self.space, (spaces.Box, spaces.MultiBinary)):
             return value.astype(np.float32).ravel()
         if not self.space.contains(codes := value.astype(self.space.dtype)):
             raise BadValueError(f"{self.name} {value}, which is outside {self.space}")
@@ -171,7 +171,8 @@ class Reader:
     def screen(self, observation: Any) -> np.ndarray:
         """A vector [N], or [H, W, C] of bytes or floats. It is a copy."""
         if self.image is None:
-            return np.concatenate([part.flat(observation) for part in self.numbers])
+            parts = [part.flat(observation) for part in self.numbers]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
         value = self._channels_last(self.image.value(observation))
         if self.keeps_floats:
             return np.array(value, np.float32, order="C")
@@ -267,8 +268,10 @@ class Actions:
         self._table = np.array(list(itertools.product(*map(range, self._sizes))))
 
     def of_game(self, action: int) -> Any:
+        if not self._space.shape:
+            return action + int(self._space.start)
         value = self._table[action].reshape(self._space.shape) + getattr(self._space, "start", 0)
-        return value.astype(self._space.dtype) if self._space.shape else int(value)
+        return value.astype(self._space.dtype)
 
     def legal(self, mask: Any) -> np.ndarray:
         """[count], from a mask over the actions, or over the values of each of their parts."""
@@ -290,8 +293,10 @@ class Actions:
 
 def mask_in(observation: Any, info: Any) -> Any:
     """Gymnasium's games keep it in `info`, and PettingZoo's and RLlib's in the observation."""
-    places = (place for place in (info, observation) if isinstance(place, dict))
-    return next((place["action_mask"] for place in places if "action_mask" in place), None)
+    for place in (info, observation):
+        if isinstance(place, dict) and "action_mask" in place:
+            return place["action_mask"]
+    return None
 
 
 def mask_method(env: gymnasium.Env) -> Callable[[], Any]:

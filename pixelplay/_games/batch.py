@@ -63,8 +63,9 @@ class Batch:
         if repeats is None:
             repeats = np.full(count, self._settings.frame_skip)
         # Any of these would hang ale-py's threads beyond Ctrl-C's reach.
-        if actions.min() < 0 or actions.max() >= self.spec.num_actions or repeats.min() < 1:
-            raise ValueError(f"impossible actions {actions.tolist()} or repeats {repeats.tolist()}")
+        chosen, held = actions.tolist(), repeats.tolist()
+        if min(chosen) < 0 or max(chosen) >= self.spec.num_actions or min(held) < 1:
+            raise ValueError(f"impossible actions {chosen} or repeats {held}")
         if self._sent:
             raise ValueError("a second send must wait for `receive`")
         truncate, restart = np.zeros(count, bool), np.ones(count, bool)

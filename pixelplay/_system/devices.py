@@ -1,10 +1,8 @@
 """Choosing a device, tuning the process for it, and seeding its random numbers."""
 
 import contextlib
-import ctypes
 import random
 import re
-import sys
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -17,7 +15,6 @@ from pixelplay._system.machine import own_cores
 
 MOST_USEFUL_THREADS = 8  # batches this small gain nothing from more
 _MOST_OF_FREE_MEMORY = 0.6  # the network, its graphs and perhaps other runs need the rest
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def choose_device(name: str) -> torch.device:
@@ -43,12 +40,6 @@ def tune_process(threads: int | None) -> None:
     torch.set_num_threads(threads or min(own_cores(), MOST_USEFUL_THREADS))
     torch.backends.cudnn.benchmark = True
     cv2.setNumThreads(0)
-    if sys.platform == "linux":
-        # By default glibc hands every large tensor back to the kernel, and faults it in again.
-        with contextlib.suppress(AttributeError):
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-            libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def has_room(device: torch.device, nbytes: int) -> bool:
