@@ -64,6 +64,9 @@ class Settings(shared_settings.RepeatSettings, shared_settings.HeadSettings,
                                 needs=("--dueling", lambda settings: settings.dueling))
     shared_bias: bool = setting(False, "the output layer has one bias for all actions", fixed=True,
                                 needs=("--no-dueling", lambda settings: not settings.dueling))
+    hold_despite_penalties: bool = setting(
+        False, "a negative reward counts as none for --hold-after",
+        needs=("--hold-after", lambda settings: settings.hold_after))
 
     gamma: float = 0.99
     batch_size: int = 32
@@ -196,7 +199,7 @@ def train(settings: Settings, run: Run) -> None:
             # Record what the actions led to. Rewards arrive scaled, clipped or normalised.
             step = games.receive()
             buffer.add(network.outputs_for(choice), step)
-            explorer.saw(step.rewards)
+            explorer.saw(step.rewards.relu() if settings.hold_despite_penalties else step.rewards)
             episode_values.add(choice.values)
             run.played(step, episode_values.pop)
 

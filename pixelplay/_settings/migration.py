@@ -20,6 +20,7 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
     "shared_bias": False,
     "log_barrier": 0.0,
     "zero_head": False,
+    "hold_despite_penalties": False,
     "epsilon_off_after": None,
     # Since 13e7199
     "observation": "legacy",

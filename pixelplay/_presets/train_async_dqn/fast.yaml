@@ -58,7 +58,7 @@ grids:
   rollout: 32
   return_lambda: 0.9
   passes: 2
-  batch_size: 128
+  batch_size: 64  # a zero head needs many updates before the encoder starts to learn
   loss_reduction: mean
   epsilon_end: 0.05
   epsilon_fraction: 0.3

@@ -62,6 +62,9 @@ vectors:
   target_every: 512
   epsilon_steps: 30k
   exploration_hold: 100
+  # A held action drags down its own n-step return, so holds end once the game is paying.
+  hold_after: 200
+  hold_despite_penalties: true
 
 flappy:
   frame_skip: 3
