@@ -2,8 +2,9 @@
 
     a back end --newest frames--> Batch --stacks--> TensorGames --tensors--> the network
 
-A back end only plays: in this process, in helper processes, or on ale-py's threads. All play the
-same steps. Above it, one `Batch` stacks the frames, keeps the last actions and counts episodes.
+A back end only plays: in this process, in helper processes, on ale-py's threads, or in the user's
+vector environment. Above it, one `Batch` stacks the frames, keeps the last actions and counts
+episodes.
 
     describe(name)                       a game's family, and that family's default settings
     spec(settings)                       the shapes that a network must fit
@@ -23,7 +24,7 @@ from pixelplay._games.atari_backend import AtariBackend
 from pixelplay._games.backend import Backend
 from pixelplay._games.batch import Batch
 from pixelplay._games.process_backend import ProcessBackend
-from pixelplay._games.starting import game_seeds, local_backend, make, spec
+from pixelplay._games.starting import game_seeds, local_backend, make, spec, training_backend
 
 __all__ = ["PROTOCOLS", "Batch", "describe", "make", "make_for_training", "spec"]
 
@@ -37,7 +38,7 @@ def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> Batch:
 def _backend(settings: TrainingSettings, seeds: list[int]) -> Backend:
     statistics = settings.running_statistics
     rows = dict(zip(seeds, statistics.claim_rows(len(seeds)), strict=True)) if statistics else None
-    start = functools.partial(local_backend, settings, rows=rows)
+    start = functools.partial(training_backend, settings, rows=rows)
     if not (helpers := settings.game_processes):
         return start(seeds)
     with contextlib.closing(local_backend(settings, game_seeds(0, 1))) as sample:

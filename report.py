@@ -24,6 +24,7 @@ def report(arguments: argparse.Namespace) -> None:
         metrics=arguments.metric,
         renamings=arguments.rename,
         ignore_edits=arguments.ignore_edits,
+        normalise=arguments.normalise,
     )
 
 
@@ -41,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--rename", **several, metavar="OLD=NEW", help="another name for a group or a baseline")
     add("--ignore-edits", action="store_true", help="pool runs whose code differs, "
         "if you know that the edits did not change learning")  # fmt: skip
+    add("--normalise", "--normalize", metavar="minmax|FILE.csv",
+        help="one scale for any games: their worst and best runs, or a file with the columns game, "
+        "low and high (default: random and human play, on Atari)")  # fmt: skip
     add("--title", default="pixelplay report", metavar="TEXT", help="the page's heading")
     add("--resamples", type=whole_number(at_least=100), default=2000, metavar="N",
         help="of the bootstrap (default: 2000)")  # fmt: skip

@@ -1,4 +1,4 @@
-"""Run a training script over games, seeds and values of any flag. It is safe to repeat.
+"""Run training scripts over games, seeds and values of any flag. It is safe to repeat.
 
 Flags after -- go to every run. See docs/sweeps.md.
 """
@@ -31,11 +31,13 @@ def sweep(arguments: argparse.Namespace, shared_flags: list[str]) -> None:
             "trials": arguments.trials or 20,
             "fresh_seeds": arguments.fresh_seeds or 3,
         }
-        run_search(arguments.script, arguments.out, searched=arguments.search, **counts, **common)
+        run_search(
+            arguments.scripts[0], arguments.out, searched=arguments.search, **counts, **common
+        )
     else:
         cluster = _cluster(arguments) if arguments.slurm else None
         run_sweep(
-            arguments.script,
+            arguments.scripts,
             arguments.out,
             varied=arguments.vary,
             cluster=cluster,
@@ -62,6 +64,8 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
             raise UsageError(f"--{name.replace('_', '-')} is for a cluster: add --slurm.")
     if (arguments.trials or arguments.fresh_seeds) and not arguments.search:
         raise UsageError("--trials and --fresh-seeds are for a --search.")
+    if arguments.search and len(arguments.scripts) > 1:
+        raise UsageError("--search tunes one script at a time.")
     if arguments.search and arguments.vary:
         raise UsageError("--search takes lists too. Move the values of --vary there.")
     if arguments.search and arguments.slurm:
@@ -69,9 +73,10 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
 
 
 def _parser() -> PlainParser:
-    parser = PlainParser("sweep", "SCRIPT --out DIR [flags] -- [the script's flags]", __doc__)
+    parser = PlainParser("sweep", "SCRIPT... --out DIR [flags] -- [the script's flags]", __doc__)
     add, count = parser.add_argument, whole_number(at_least=1)
-    add("script", metavar="SCRIPT", help=f"{', '.join(TRAINING_SCRIPTS)}, or the path of yours")
+    add("scripts", nargs="+", metavar="SCRIPT",
+        help=f"{', '.join(TRAINING_SCRIPTS)}, or the path of yours")  # fmt: skip
     add("--out", type=Path, required=True, metavar="DIR", help="holds the run folders and logs")
     add("--env", nargs="+", action="extend", default=[], metavar="GAME",
         help="the games; atari5, atari26 and atari57 are the usual sets")  # fmt: skip

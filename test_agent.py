@@ -9,15 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from pixelplay import Agent, GameSettings, UsageError, load, setting
+from pixelplay._agent import packing
 from pixelplay._agent.loading import protocol_of
 from pixelplay._errors import exit_status
 from pixelplay._paths import writable_file
+from pixelplay._run.places import locate
 from pixelplay._settings.flags import Parser
 from pixelplay._system.devices import tune_process
 from pixelplay.scripts import envs
 
 _GAME_SETTINGS = {field.name for field in dataclasses.fields(GameSettings) if field.metadata}
 _OUTPUTS = ("video", "json", "trace", "export")
+_HOW_TO_PLAY = (
+    "seed",
+    "epsilon",
+    "greedy",
+    "watch",
+    "video",
+    "overlay",
+    "saliency",
+    "show_input",
+    "trace",
+)
 
 # fmt: off
 
@@ -44,6 +57,9 @@ class Settings(GameSettings):
     video: str | None = setting(None, "record every episode to an .mp4 or .gif", metavar="FILE")
     overlay: bool = setting(False, "show the score, value, action, repeat and option")
     saliency: bool = setting(False, "light up the pixels that the agent's value depends on")
+    show_input: bool = setting(False, "show the network's input beside the game")
+    pack: str | None = setting(None, "write a small folder to share: weights, settings, code, "
+                               "score and video", metavar="DIR")
     export: str | None = setting(None, "write the network as ONNX, checked against PyTorch",
                                  metavar="FILE.onnx")
     json: str | None = setting(None, "write the scores and the protocol", metavar="FILE")
@@ -58,22 +74,28 @@ class Settings(GameSettings):
 def test(asked: dict[str, Any]) -> None:
     """`asked` holds the settings that the user gave, and the run folder under `run`."""
     asked = dict(asked)
-    run = Path(asked.pop("run")).expanduser() if "run" in asked else None
+    run = locate(asked.pop("run")) if "run" in asked else None
     settings = Settings(**{name: asked[name] for name in asked.keys() - _GAME_SETTINGS})
     _refuse_conflicts(settings, run, asked)
     tune_process(settings.threads)
     agent = _agent(settings, run, asked)
 
+    if settings.pack:
+        packing.require_packable(agent)
     if settings.export:
         error = agent.export(settings.export)
         print(f"{settings.export}: onnxruntime gives PyTorch's outputs to within {error:.1e}")
     shown = settings.watch or settings.video
-    if settings.export and not (shown or settings.episodes or settings.json or settings.trace):
+    wants_scores = settings.episodes or settings.json or settings.trace or settings.pack
+    if settings.export and not (shown or wants_scores):
         return
-    names = ("seed", "epsilon", "greedy", "watch", "video", "overlay", "saliency", "trace")
-    how = {name: getattr(settings, name) for name in names}
+    how = {name: getattr(settings, name) for name in _HOW_TO_PLAY}
     usual = envs.PROTOCOLS.get(asked.get("protocol", ""), {}).get("eval_episodes", 10)
     report = agent.play(settings.episodes or (1 if shown else usual), **how)
+    if report and run and settings.pack:
+        script = Path(settings.script).expanduser().resolve() if settings.script else None
+        target = Path(settings.pack).expanduser()
+        packing.write_pack(target, run, settings.checkpoint, agent, report, script)
     if report and settings.json:
         report["protocol"]["policy"] = settings.policy
         path = Path(settings.json).expanduser()
@@ -85,11 +107,13 @@ def test(asked: dict[str, Any]) -> None:
 def _refuse_conflicts(settings: Settings, run: Path | None, asked: dict[str, Any]) -> None:
     if run is None and settings.policy == "agent":
         raise UsageError("name a run folder, or use --policy random --env GAME.")
-    for name in ("checkpoint", "export", "saliency"):
+    for name in ("checkpoint", "export", "saliency", "pack"):
         if name in asked and settings.policy != "agent":
             raise UsageError(f"--{name} needs an agent's weights; leave it out, or --policy.")
     if settings.greedy and settings.epsilon:
         raise UsageError("--greedy means no random actions; leave it out, or --epsilon.")
+    if settings.pack:
+        packing.require_room(Path(settings.pack).expanduser())
     named = (asked[name] for name in _OUTPUTS if asked.get(name) is not None)
     outputs = [writable_file(name).resolve() for name in named]
     if len(set(outputs)) < len(outputs):
@@ -111,7 +135,12 @@ def _agent(settings: Settings, run: Path | None, asked: dict[str, Any]) -> Agent
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("test_agent", Settings, __doc__)
     parser.usage = "%(prog)s [RUN] [flags]"
-    parser.add_argument("run", nargs="?", metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "run",
+        nargs="?",
+        metavar="RUN",
+        help="a run folder, a pack, pretrained:NAME or hf://OWNER/NAME",
+    )
     return exit_status(lambda: test(parser.given(argv)))
 
 

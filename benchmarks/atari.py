@@ -15,7 +15,7 @@ from measuring import command, machine, save
 
 from pixelplay._report import records
 from pixelplay._report.comparisons import Comparison
-from pixelplay._report.groups import Study, normalised
+from pixelplay._report.groups import Study
 from pixelplay._report.measures import DOPAMINES, EVALUATIONS, Measure
 from pixelplay._report.statistics import interquartile_mean
 
@@ -31,7 +31,9 @@ def _normalised_scores(report: Path, ignore_edits: bool, measure: Measure) -> di
     if len(study.groups) > 1 or len(lengths) > 1 or not whole:
         sys.exit(f"These are not finished runs of one recipe and one length. See {report}.")
     (label,) = study.groups
-    scores = {game: normalised(game, comparison.scores(label, game)) for game in study.games}
+    scores = {
+        game: study.scale.normalised(game, comparison.scores(label, game)) for game in study.games
+    }
     return {game: seeds for game, seeds in scores.items() if seeds is not None}
 
 

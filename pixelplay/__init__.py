@@ -6,6 +6,7 @@ from pixelplay._agent.loading import load
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, exponential, linear
 from pixelplay._errors import RunError, UsageError
+from pixelplay._from_python import Result, train
 from pixelplay._games.tensor_games import TensorGames
 from pixelplay._launch import launch
 from pixelplay._run.learner import Learner
@@ -55,6 +56,7 @@ __all__ = [
     "Optimizer",
     "Outcome",
     "Resolution",
+    "Result",
     "Run",
     "RunError",
     "Step",
@@ -75,6 +77,7 @@ __all__ = [
     "run_workers",
     "scripts",
     "setting",
+    "train",
     "upload",
     "user_function",
     "warn",

@@ -1,7 +1,9 @@
 """The `main` of every training script: from a command line to a call of its `train`."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from pixelplay._games import starting
 from pixelplay._games.doom_engine import prepare_for_engines
 from pixelplay._play.evaluation import warn_if_unchanging
 from pixelplay._run import folder, source
-from pixelplay._run.learner import evaluation_envs
+from pixelplay._run.evaluating import evaluation_envs
+from pixelplay._run.places import locate
 from pixelplay._run.resolving import Training, idle_flags, read_config_files, resolve
 from pixelplay._run.run import Run
 from pixelplay._run.wandb_logger import require_wandb
@@ -38,6 +41,30 @@ _TO_LOAD = (*declared(GameSettings), "checkpoint", "device", "network")
 _TO_PLAY = ("seed", "threads", "eval_episodes", "eval_epsilon")
 
 
+@dataclass
+class Call:
+    """What `pixelplay.train` gives a launch in place of a command line, and its run."""
+
+    flags: dict[str, Any]
+    on_evaluation: Callable[[dict[str, Any]], object] | None
+    run: Run | None = None
+
+
+_calls: list[Call] = []
+
+
+@contextlib.contextmanager
+def called_from_python(
+    flags: dict[str, Any], on_evaluation: Callable[[dict[str, Any]], object] | None
+) -> Iterator[Call]:
+    """The next launch takes these, and raises its errors."""
+    _calls.append(Call(flags, on_evaluation))
+    try:
+        yield _calls[-1]
+    finally:
+        _calls.clear()
+
+
 def launch(
     script: str,
     settings_class: type[Training],
@@ -53,10 +80,13 @@ def launch(
     caller = sys._getframe(1).f_globals.get("__file__")
     file = Path(caller).resolve() if caller else None
 
+    call = _calls.pop() if _calls else None
+
     def command() -> None:
         if file and not source.is_ours(file):
             trust(str(file))  # whoever runs a script has named it
         flags = given_flags(script, settings_class, description or "", argv)
+        flags |= call.flags if call else {}
         print_config = flags.pop("print_config", False)
         files = read_config_files(settings_class, flags.pop("config", []), flags)
         asked = merge(settings_class, [*files, flags])
@@ -79,6 +109,8 @@ def launch(
 
     def start(settings: Training, warnings: list[str], game: GameInfo) -> None:
         run = Run(script, settings, file, game)
+        if call:
+            call.run, run.on_evaluation = run, call.on_evaluation
         if run.already_finished:
             budget = "--steps" if run.step >= settings.steps else "--episodes"
             say(f"{settings.run_dir} finished at step {run.step:,}. Raise {budget} to train on.")
@@ -105,14 +137,17 @@ def launch(
             train(settings, run)
 
     with noting_warnings():
-        return exit_status(command)
+        if call is None:
+            return exit_status(command)
+        command()
+        return 0
 
 
 def _watch(asked: dict[str, Any], own_script: Path | None) -> None:
     run = asked.get("resume") or asked.get("run_dir")
     if run is None:
         raise UsageError("--test needs a trained agent: add --resume DIR.")
-    folder.read_meta(Path(run).expanduser())
+    folder.read_meta(locate(run))
     used = {*_TO_LOAD, *_TO_PLAY, "test", "resume", "run_dir", "resume_if_exists"}
     if unused := asked.keys() - used:
         warn(f"--test does not train, so these do nothing: {', '.join(sorted(unused))}.")

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).resolve().parent
 SUITE = PACKAGE / "scripts" if (PACKAGE / "scripts/envs.py").exists() else PACKAGE.parent
 _MARKS = ("config.yaml", "meta.json")
 _OF_A_RUN = re.compile(
-    r"(config\.yaml|meta\.json|(episodes|progress|evaluations|actions)\.csv)(\.partial)?"
+    r"(config\.yaml|meta\.json|(episodes|progress|evaluations|held_out|actions)\.csv)(\.partial)?"
     r"|checkpoints|tensorboard|source|\.lock",
     re.IGNORECASE,  # as macOS compares names
 )

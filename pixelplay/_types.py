@@ -54,10 +54,15 @@ class GameInfo:
 
     def answers_to(self, other_name: str) -> bool:
         """Whether this is the same game, allowing for other spellings and for moved files."""
-        if self.family == "atari":
-            return find_rom(self.name) == find_rom(other_name)
-        mine, theirs = (re.split(r"[/\\]", name)[-1].lower() for name in (self.name, other_name))
-        return mine == theirs
+        return same_game(self.name, other_name)
+
+
+def same_game(first: str, second: str) -> bool:
+    if rom := find_rom(first):
+        return rom == find_rom(second)
+    # A function that a program gave may since have been put in a file.
+    marks = r"[/\\:]" if "python:" in (first[:7], second[:7]) else r"[/\\]"
+    return len({re.split(marks, name)[-1].lower() for name in (first, second)}) == 1
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def test_every_spelling_skips_four_frames_once(name, sticky):
     assert envs.describe(name).defaults["sticky"] == sticky
     with make_games(name) as games:
         (atari,) = games.environments
-        assert atari._ale.getFloat("repeat_action_probability") == sticky
+        assert atari.ale.getFloat("repeat_action_probability") == sticky
         before = atari.frames
         for _ in range(10):
             games.step(np.array([0]))

@@ -21,6 +21,7 @@ from pixelplay._paths import writable_file
 from pixelplay._play.baselines import FixedPolicy
 from pixelplay._play.evaluation import play, play_at_random, score_summary
 from pixelplay._play.export import export_onnx
+from pixelplay._play.input_picture import input_picture, side_by_side
 from pixelplay._play.overlay import Overlay
 from pixelplay._play.saliency import highlight
 from pixelplay._play.saliency import saliency as saliency_of
@@ -29,6 +30,7 @@ from pixelplay._play.video import Video, check_video_name
 from pixelplay._play.window import Window, WindowClosed
 from pixelplay._settings.common import GameSettings, describe_protocol
 from pixelplay._settings.fields import recorded
+from pixelplay._settings.layers import describe_chosen
 from pixelplay._system.console import plural, say
 from pixelplay._system.devices import seeded_rngs
 from pixelplay._system.user_code import trust
@@ -119,6 +121,7 @@ class Agent:
         video: _File | None = None,
         overlay: bool = False,
         saliency: bool = False,
+        show_input: bool = False,
         trace: _File | None = None,
     ) -> dict[str, Any] | None:
         """Play as test_agent.py does, print the scores, and return what its --json holds.
@@ -137,14 +140,15 @@ class Agent:
         shown = watch or bool(video)
         if video_path:
             check_video_name(video_path)
-        for flag, wanted in {"--overlay": overlay, "--saliency": saliency}.items():
+        drawn = {"--overlay": overlay, "--saliency": saliency, "--show-input": show_input}
+        for flag, wanted in drawn.items():
             if wanted and not shown:
                 raise UsageError(
                     f"{flag} is drawn on the game's picture: add --video FILE or --watch."
                 )
         if saliency and not self.network.spec.pixels:
             raise UsageError("--saliency needs a network that looks at pixels.")
-        game = settings.describe_game(settings.env).read_as(settings.observation)
+        game = describe_chosen(type(settings), vars(settings)).read_as(settings.observation)
         rows = Trace(settings.frame_skip)
         finished: list[Episode] = []
         pictures: list[np.ndarray] = []  # the frames of the step being played
@@ -156,6 +160,9 @@ class Agent:
                 with seeded_rngs(0, self._device):  # so that the episode is the same without it
                     heat = saliency_of(policy, inputs, state)
                 frames = [highlight(picture, heat, settings.crop) for picture in frames]
+            if show_input:
+                seen = input_picture(inputs.frames[0].cpu().numpy(), settings.color)
+                frames = [side_by_side(picture, seen) for picture in frames]
             if overlay:
                 panel.describe(choice, step)
                 frames = map(panel.draw, frames)

@@ -17,13 +17,15 @@ from pixelplay._run import folder, source
 from pixelplay._run.checkpoints import read_weights
 from pixelplay._run.edits import Edits
 from pixelplay._run.learner import Learner
-from pixelplay._run.resolving import reading_for, require_named_code, trust_named_code
+from pixelplay._run.named_code import HELD_OUT, require_named_code, trust_named_code
+from pixelplay._run.places import locate
+from pixelplay._run.resolving import reading_for, without_other_games_arguments
 from pixelplay._run.run import Run
 from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, recorded
 from pixelplay._settings.files import parse_mapping, read_mapping
-from pixelplay._settings.layers import Values, from_python, make_settings
+from pixelplay._settings.layers import Values, describe_chosen, from_python, make_settings, over
 from pixelplay._settings.migration import from_architecture, migrated, saved_texts
 from pixelplay._settings.presets import TRAINING_SCRIPTS
 from pixelplay._system import user_code
@@ -41,12 +43,13 @@ def load(
     script: str | os.PathLike[str] | None = None,
     **overrides: Any,
 ) -> Agent:
-    """The agent of a run folder, with the weights of `latest`, `best` or a step.
+    """The agent of a run, a pack, `pretrained:NAME` or `hf://OWNER/NAME`.
 
+    `checkpoint` is `latest`, `best` or a step.
     `script`, `network="FILE.py:NAME"` and `env` name the run's own code, if it has moved or has
     never been named on this machine. Other settings of the game override the run's protocol.
     """
-    path, where = Path(run).expanduser(), choose_device(str(device))
+    path, where = locate(run), choose_device(str(device))
     meta = folder.read_meta(path)
     allowed = [*declared(GameSettings), "network"]
     for name in (name for name in overrides if name not in allowed):
@@ -130,10 +133,11 @@ def _settings(path: Path, kind: type[GameSettings], texts: Values, asked: Values
     known, config = declared(kind), path / folder.CONFIG
     saved = migrated(parse_mapping(texts, kind, config), known)
     saved = {name: value for name, value in saved.items() if not known[name].rules.launch}
-    require_named_code(saved, asked, path)
-    game = kind.describe_game((saved | asked).get("env", known["env"].default))
+    saved = without_other_games_arguments(saved, asked)
+    require_named_code({k: v for k, v in saved.items() if k not in HELD_OUT}, asked, path)
+    game = describe_chosen(kind, saved | over(saved, asked))
     game = game.read_as(reading_for(saved, asked))
-    trust_named_code(asked, game)
+    trust_named_code(asked, game.name)
     if not game.answers_to(saved.get("env", game.name)):
         # Another game keeps its own rules, and is shown to the network in the run's way.
         protocol = declared(GameSettings).keys() - {"frame_skip"}

@@ -3,9 +3,12 @@
 from typing import Any
 
 import ale_py
+import gymnasium
 
 from pixelplay._atari_names import atari_games, find_rom
 from pixelplay._catalog import doom_config, gym_description
+from pixelplay._catalog.game_name import GameName
+from pixelplay._catalog.wrapper_calls import WrapperCall
 from pixelplay._paths import hashes
 from pixelplay._system.user_code import split_reference
 from pixelplay._types import GameInfo, Resolution
@@ -32,6 +35,26 @@ BUILT_IN_GAMES: dict[str, type[Boxes | FlappyBird]] = {"flappy": FlappyBird, "bo
 
 def describe(name: str) -> GameInfo:
     """Which family a name belongs to, and that family's default settings."""
+    name = GameName.of(name)
+    if game := _with_an_engine(str(name)):
+        wrappers = [WrapperCall.parse(text).find() for text in name.wrappers]
+        if gymnasium.wrappers.NormalizeReward in wrappers:
+            game.facts["normalizers"] = {"reward": []}
+        return game
+    doom_config.refuse_near_misses(name)
+    others = [*atari_games(), *BUILT_IN_GAMES, "doom:basic"]
+    return gym_description.describe(name.respelt(canonical_name(name)), others)
+
+
+def canonical_name(name: str) -> str:
+    """With any path made absolute."""
+    if doom_config.is_doom(name):
+        return doom_config.canonical_name(name)
+    factory = split_reference(name, "--env")
+    return f"{factory[0]}:{factory[1]}" if factory else name
+
+
+def _with_an_engine(name: str) -> GameInfo | None:
     if doom_config.is_doom(name):
         name = doom_config.canonical_name(name)
         files = hashes(doom_config.load_scenario(name).files)
@@ -44,9 +67,4 @@ def describe(name: str) -> GameInfo:
     if rom := find_rom(name):
         files = hashes([ale_py.roms.get_rom_path(rom.id)])
         return GameInfo(name, "atari", _ATARI_DEFAULTS | {"sticky": rom.sticky}, {"files": files})
-
-    doom_config.refuse_near_misses(name)
-    if factory := split_reference(name, "--env"):
-        name = f"{factory[0]}:{factory[1]}"
-    others = [*atari_games(), *BUILT_IN_GAMES, "doom:basic"]
-    return gym_description.describe(name, others)
+    return None

@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 
 from pixelplay._catalog import doom_config, gym_spaces, gym_wrappers
+from pixelplay._catalog.game_name import GameName
 from pixelplay._catalog.gym_loading import checked_reset, load_gym_env, own_time_limit, shows_images
 from pixelplay._errors import UsageError
 from pixelplay._paths import hashes
@@ -23,7 +24,7 @@ NO_LIMIT = 108_000
 _DOOM_SKIP = 4
 
 
-def describe(name: str, other_games: Iterable[str]) -> GameInfo:
+def describe(name: GameName, other_games: Iterable[str]) -> GameInfo:
     """With what each --observation would make of it."""
     with GlobalStreams(0), load_gym_env(name, other_games=other_games) as env:
         actions = gym_spaces.Actions(getattr(env, "action_space", None))
@@ -31,6 +32,8 @@ def describe(name: str, other_games: Iterable[str]) -> GameInfo:
         defaults, facts = _own_protocol(env)
         if (file := Path(name.rpartition(":")[0])).suffix == ".py":
             facts["files"] = facts.get("files", {}) | hashes([file.expanduser()])
+        if name.function:
+            facts["files"] = facts.get("files", {}) | name.hashes()
         if (mask := gym_spaces.mask_in(first, info)) is None:
             mask = gym_spaces.mask_method(env)()
         first = copy.deepcopy(first)  # which a step may write to
@@ -66,7 +69,8 @@ def _step_gives_mask(env: gymnasium.Env, actions: gym_spaces.Actions) -> bool:
 
 def _wrapper_facts(env: gymnasium.Env) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    if wrapper := gym_wrappers.score_wrapper(env):
+    wrapper = gym_wrappers.score_wrapper(env)
+    if wrapper and not isinstance(wrapper, gym_wrappers.OwnScore):
         facts["scored_beneath"] = type(wrapper).__name__
     if normalizers := gym_wrappers.normalizers(env):
         moments = {name: moments_of(wrapper) for name, wrapper in normalizers.items()}

@@ -7,32 +7,73 @@ import importlib.util
 import inspect
 import io
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
-from pixelplay._catalog.gym_wrappers import with_doom_timeout
+from pixelplay._catalog.game_name import IN_MEMORY, GameName
+from pixelplay._catalog.gym_wrappers import OwnScore, with_doom_timeout
+from pixelplay._catalog.vector_rows import Copies, Copy
+from pixelplay._catalog.wrapper_calls import wrap
 from pixelplay._errors import RunError, UsageError, suggestion
 from pixelplay._system.global_streams import GlobalStreams
-from pixelplay._system.user_code import find_function, split_reference
+from pixelplay._system.user_code import user_function
 
 _PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "Vizdoom": "vizdoom.gymnasium_wrapper"}
 
 
-def _from_factory(path: Path, function: str, render: bool) -> gymnasium.Env:
-    factory = find_function(path, function, "--env")
-    can_render = render and "render_mode" in inspect.signature(factory).parameters
+def _factory_of(name: GameName) -> Callable[..., Any] | None:
+    if name.function:
+        return name.function
+    if name.startswith(IN_MEMORY):
+        raise UsageError(
+            f"the game {name} was a function in a Python program. Give it again, as "
+            f"env={name.removeprefix(IN_MEMORY)} or as --env FILE.py:NAME."
+        )
+    return user_function(name, "--env")
+
+
+def _takes(factory: Callable[..., Any], keyword: str) -> bool:
+    return keyword in inspect.signature(factory).parameters
+
+
+def _from_factory(name: GameName, factory: Callable[..., Any], render: bool, count: int) -> Any:
+    """A `gymnasium.Env` or, from a factory that takes `num_envs`, perhaps so many `Copies`."""
+    ours: dict[str, Any] = {"num_envs": count} | ({"render_mode": "rgb_array"} if render else {})
+    ours = {keyword: value for keyword, value in ours.items() if _takes(factory, keyword)}
     try:
-        env = factory(render_mode="rgb_array") if can_render else factory()
+        env = factory(**name.arguments | ours)
     except Exception as error:
-        raise UsageError(f"{path}:{function} failed: {type(error).__name__}: {error}") from None
+        raise UsageError(f"{name} failed: {type(error).__name__}: {error}") from None
     if isinstance(env, gymnasium.Env):
         return env
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            if "num_envs" not in ours or env.num_envs != count:
+                raise UsageError(
+                    f"{name} returns a vector environment, so it must take the argument num_envs, "
+                    "and make that many copies."
+                )
+            copies = Copies(env, name)
+            on_failure.pop_all()
+        return copies
     if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
-        raise _old_gym(f"what {path}:{function} returns", _old_api(env), "game")
-    raise UsageError(f"{path}:{function} must return a gymnasium.Env, not {type(env).__name__}.")
+        raise _old_gym(f"what {name} returns", _old_api(env), "game")
+    raise UsageError(f"{name} must return a gymnasium.Env, not {type(env).__name__}.")
+
+
+def load_copies(name: GameName, count: int) -> Copies | None:
+    """Of a factory that makes a vector environment."""
+    factory = _factory_of(name)
+    if not (factory and _takes(factory, "num_envs")):
+        return None
+    made = _from_factory(name, factory, False, count)
+    if isinstance(made, Copies):
+        return made
+    made.close()
+    return None
 
 
 def _old_api(game: Any) -> int:
@@ -83,19 +124,29 @@ def _register(name: str) -> None:
             importlib.import_module(module)
 
 
-def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.Env:
+def _from_id(name: GameName, render: bool, other_games: Iterable[str]) -> gymnasium.Env:
     try:
         with GlobalStreams(0):  # as a user's file is imported
             _register(name)
-        env = gymnasium.make(name, disable_env_checker=True)
+        arguments: dict[str, Any] = {"disable_env_checker": True} | name.arguments
+        env = gymnasium.make(str(name), **arguments)
         if render and "rgb_array" in (env.metadata or {}).get("render_modes", ()):
             env.close()
-            env = gymnasium.make(name, disable_env_checker=True, render_mode="rgb_array")
+            arguments["render_mode"] = "rgb_array"
+            env = gymnasium.make(str(name), **arguments)
     except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound):
         _refuse_old_gym_id(name)
         hint = suggestion(name, [*other_games, *gymnasium.registry])
         raise UsageError(f"there is no game {name!r}.{hint}") from None
-    except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:
+    except Exception as error:
+        if name.arguments:
+            given = " ".join(name.arguments.pairs)
+            cause = str(error).partition(" was raised from the environment creator")[0]
+            raise UsageError(
+                f"cannot make {name} with {given}: {type(error).__name__}: {cause}"
+            ) from None
+        if not isinstance(error, gymnasium.error.Error | ImportError | ValueError | TypeError):
+            raise
         hint = suggestion(name, other_games)
         raise UsageError(f"cannot make the game {name!r}: {error}{hint}") from None
     return env
@@ -103,8 +154,15 @@ def _from_id(name: str, render: bool, other_games: Iterable[str]) -> gymnasium.E
 
 def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = ()) -> gymnasium.Env:
     """`other_games` are the names beyond Gymnasium's that a misspelling may have meant."""
-    factory = split_reference(name, "--env")
-    env = _from_factory(*factory, render) if factory else _from_id(name, render, other_games)
+    name = GameName.of(name)
+    if "num_envs" in name.arguments:
+        raise UsageError("num_envs is not for --env-kwargs to give. Use --num-envs.")
+    factory = _factory_of(name)
+    env = (
+        _from_factory(name, factory, render, 1) if factory else _from_id(name, render, other_games)
+    )
+    if isinstance(env, Copies):
+        env = Copy(env, 0)
     for name_of_space in ("observation_space", "action_space"):
         space = getattr(env, name_of_space, None)
         if type(space).__module__.partition(".")[0] == "gym":
@@ -118,7 +176,9 @@ def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = (
     if converted is not None and not hasattr(converted, "seed"):
         # Shimmy calls it. Such a game, as Crafter is, seeds itself from NumPy's global stream.
         converted.seed = lambda seed=None: None
-    return with_doom_timeout(env)
+    env = with_doom_timeout(env)
+    # So that runs under different wrappers have scores that compare.
+    return wrap(OwnScore(env), name.wrappers) if name.wrappers else env
 
 
 def checked_reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, dict[str, Any]]:

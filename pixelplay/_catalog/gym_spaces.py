@@ -252,7 +252,7 @@ class Actions:
         if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise UsageError(
                 f"the game has the actions {space}; these agents need Discrete, MultiDiscrete or "
-                "MultiBinary ones."
+                f"MultiBinary ones.{_way_to_discretize(space)}"
             )
         self._space: Any = space
         if isinstance(space, spaces.MultiBinary):
@@ -289,6 +289,15 @@ class Actions:
         if len(flat) != self.count:
             raise BadValueError(f"an action_mask of {len(flat)} entries for {self.count} actions")
         return flat
+
+
+def _way_to_discretize(space: Any) -> str:
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 1 and space.is_bounded()):
+        return ""
+    fitting = (bins for bins in (5, 3, 2) if bins ** space.shape[0] <= _MOST_COMBINATIONS)
+    if (bins := next(fitting, None)) is None:
+        return ""
+    return f" To make them so, add --wrapper 'gymnasium.wrappers.DiscretizeAction(bins={bins})'"
 
 
 def mask_in(observation: Any, info: Any) -> Any:

@@ -31,7 +31,7 @@ def normalizers(env: gymnasium.Env) -> dict[str, Any]:
 
 def score_wrapper(env: gymnasium.Env) -> Any:
     """The innermost that normalises rewards or records episodes: the game's own lie beneath it."""
-    kinds = wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics
+    kinds = wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics, OwnScore
     found = [
         layer
         for layer in layers(env)
@@ -46,6 +46,12 @@ class OwnScore(gymnasium.Wrapper):
     score, over, resets = 0.0, False, 0
     earlier = 0.0  # the scores before its resets, since this was last set
 
+    def __getattr__(self, name: str) -> Any:
+        """A wrapper above it may have been written to lie on the game itself."""
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
     def reset(self, **arguments: Any) -> Any:
         self.earlier += self.score
         self.score, self.over, self.resets = 0.0, False, self.resets + 1
@@ -56,6 +62,15 @@ class OwnScore(gymnasium.Wrapper):
         self.score += float(result[1].item() if hasattr(result[1], "item") else result[1])
         self.over = bool(result[2] or result[3])
         return result
+
+
+def own_score(env: gymnasium.Env) -> OwnScore | None:
+    """Of the game's own rewards. It is put beneath the `score_wrapper`, if there is one."""
+    wrapper = score_wrapper(env)
+    if wrapper is None or isinstance(wrapper, OwnScore):
+        return wrapper
+    wrapper.env = OwnScore(wrapper.env)
+    return wrapper.env
 
 
 class _DoomTimeout(gymnasium.Wrapper):

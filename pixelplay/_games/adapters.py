@@ -26,7 +26,7 @@ class Atari(Environment):
 
     def __init__(self, rom: str, settings: GameSettings, seed: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._ale = ale = ale_py.ALEInterface()
+        self.ale = ale = ale_py.ALEInterface()
         ale.setInt("random_seed", seed)
         ale.setFloat("repeat_action_probability", settings.sticky)
         ale.loadROM(str(ale_py.roms.get_rom_path(rom)))
@@ -55,30 +55,30 @@ class Atari(Environment):
     def reset(self) -> None:
         most = self._settings.noop_max
         while True:
-            self._ale.reset_game()
-            self._menu_frames = self._ale.getEpisodeFrameNumber()  # some games need a few
+            self.ale.reset_game()
+            self._menu_frames = self.ale.getEpisodeFrameNumber()  # some games need a few
             self.score, self.frames = 0.0, 0
             noops = int(self._rng.integers(1, most + 1)) if most else 0
             self._emulate(ale_py.Action.NOOP, noops, spare=1)
             if self.fires:
                 self._emulate(ale_py.Action.FIRE, _FIRE_FRAMES, spare=1)
-            if not self._ale.game_over() or most == 0:
+            if not self.ale.game_over() or most == 0:
                 break
             most //= 2  # the game ended while we waited
-        self._lives = self._ale.lives()
+        self._lives = self.ale.lives()
 
     def hold(self, action: int, frames: int) -> Outcome:
         reward = self._emulate(self._actions[action], frames)
-        life_lost = self._ale.lives() < self._lives
+        life_lost = self.ale.lives() < self._lives
         if life_lost and self.fires:
             reward += self._emulate(ale_py.Action.FIRE, _FIRE_FRAMES)
-        self._lives = self._ale.lives()
+        self._lives = self.ale.lives()
         life_lost &= self._settings.life_loss_terminal
-        return Outcome(reward, terminated=self._ale.game_over(), life_lost=life_lost)
+        return Outcome(reward, terminated=self.ale.game_over(), life_lost=life_lost)
 
     def _emulate(self, action: ale_py.Action, frames: int, spare: int = 0) -> float:
         """Run frames, leaving `spare` of them before the episode's cap; keep the last two."""
-        ale, reward = self._ale, 0.0
+        ale, reward = self.ale, 0.0
         frames = min(frames, self._settings.max_episode_frames - self.frames - spare)
         has_pair = False
         for remaining in range(frames, 0, -1):
@@ -105,7 +105,7 @@ class Atari(Environment):
         return self._last
 
     def picture(self) -> np.ndarray:
-        return self._ale.getScreenRGB()
+        return self.ale.getScreenRGB()
 
     def close(self) -> None:
         """The emulator is only memory."""

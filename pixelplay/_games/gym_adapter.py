@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 
 from pixelplay._catalog import gym_spaces, gym_wrappers
+from pixelplay._catalog.game_name import GameName
 from pixelplay._catalog.gym_description import NO_LIMIT
 from pixelplay._catalog.gym_loading import checked_reset, load_gym_env, own_time_limit, without_exit
 from pixelplay._errors import RunError, UsageError
@@ -37,10 +38,20 @@ def _seed_the_rest(env: gymnasium.Env, seed: int) -> None:
 
 class Gymnasium(Environment):
     def __init__(
-        self, settings: GameSettings, seed: int, render: bool = False, row: int | None = None
+        self,
+        settings: GameSettings,
+        seed: int,
+        render: bool = False,
+        row: int | None = None,
+        env: gymnasium.Env | None = None,
     ) -> None:
-        """A copy that trains has a `row` in the settings' running statistics."""
-        self._env = env = load_gym_env(settings.env, render=render)
+        """It plays the settings' game, unless it is given an `env`.
+
+        A copy that trains has a `row` in the settings' running statistics.
+        """
+        if env is None:
+            env = load_gym_env(GameName.in_settings(vars(settings)), render=render)
+        self._env = env
         self._settings, self._actions = settings, gym_spaces.Actions(env.action_space)
         self.num_actions = self._actions.count
         rates = ((env.metadata or {}).get(key) for key in ("render_fps", "video.frames_per_second"))
@@ -49,14 +60,21 @@ class Gymnasium(Environment):
             gym_spaces.mask_method(env),
             GlobalStreams(0),
         )
-        self._own_score = None
-        if wrapper := gym_wrappers.score_wrapper(env):
-            self._own_score = wrapper.env = gym_wrappers.OwnScore(wrapper.env)
+        self._own_score = gym_wrappers.own_score(env)
         self._normalizers, self._row = gym_wrappers.normalizers(env), row
         if (statistics := settings.running_statistics) and row is None:
             statistics.hold_still(self._normalizers)
         elif statistics and row is not None:
             statistics.carry_on(self._normalizers, row)
+        self._read_protocol()
+        _seed_the_rest(env, seed)
+        self._seed: int | None = seed
+        self._next_start: tuple[Any, dict[str, Any]] | None = None  # if it has been reset already
+        self._steps = 0  # over all episodes, to say where a fault was
+
+    def _read_protocol(self) -> None:
+        """How its observations are read, and when its episodes are cut."""
+        env, settings = self._env, self._settings
         is_legacy, limits = settings.observation == "legacy", gym_wrappers.time_limits(env)
         self._reader: Any = (
             gym_spaces.LegacyReader(env)
@@ -73,10 +91,6 @@ class Gymnasium(Environment):
                 limit._max_episode_steps = settings.max_episode_frames
         has_engine = isinstance(env.unwrapped, ale_py.AtariEnv) or gym_wrappers.is_vizdoom(env)
         self.endless = not (limits or has_engine) and settings.max_episode_frames == NO_LIMIT
-        _seed_the_rest(env, seed)
-        self._seed: int | None = seed
-        self._next_start: tuple[Any, dict[str, Any]] | None = None  # if it has been reset already
-        self._steps = 0  # over all episodes, to say where a fault was
 
     def reset(self) -> None:
         if self._own_score and not self._next_start:

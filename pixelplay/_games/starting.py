@@ -1,7 +1,7 @@
 """From settings to running games: which adapter plays each, and on how many cores."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from pixelplay._games.batch import LocalBatch
 from pixelplay._games.doom_engine import prepare_for_engines
 from pixelplay._games.isolation import start_apart_if_needed
 from pixelplay._games.local_backend import LocalBackend
+from pixelplay._games.vector_backend import VectorBackend
+from pixelplay._games.wrapped_engine import WrappedEngine
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.machine import own_cores
@@ -62,28 +64,34 @@ def local_backend(
     rows: dict[int, int] | None = None,
 ) -> LocalBackend:
     """By their seeds, environments that train have `rows` in the running statistics."""
-    name = settings.env
+    name, streams, threads = settings.env, GlobalStreams(seeds), 1
+    engine: Callable[[int], Environment] | None = None
     if doom_config.is_doom(name):
         scenario = doom_config.load_scenario(doom_config.canonical_name(name))
         prepare_for_engines(len(seeds))
+        engine = functools.partial(adapters.Doom, scenario, settings)
         threads = torch.get_num_threads()  # this process's share of the cores
-        return LocalBackend(
-            functools.partial(adapters.Doom, scenario, settings), seeds, settings, viewer, threads
-        )
-
-    if game := BUILT_IN_GAMES.get(name):
+    elif game := BUILT_IN_GAMES.get(name):
         look = settings.resolution or (84, 84), settings.color
-        return LocalBackend(
-            lambda seed: adapters.BuiltIn(game(*look), seed), seeds, settings, viewer
-        )
-    if rom := find_rom(name):
-        return LocalBackend(
-            functools.partial(adapters.Atari, rom.id, settings), seeds, settings, viewer
-        )
+        engine = lambda seed: adapters.BuiltIn(game(*look), seed)  # noqa: E731
+    elif rom := find_rom(name):
+        engine = functools.partial(adapters.Atari, rom.id, settings)
+    if engine and not settings.wrapper:
+        return LocalBackend(engine, seeds, settings, viewer, threads)
 
     def start(seed: int) -> Environment:
         row = rows[seed] if rows else None
+        if engine:
+            return WrappedEngine(engine(seed), settings, seed, row)
         make = functools.partial(gym_adapter.Gymnasium, settings, seed, viewer is not None, row)
         return start_apart_if_needed(name, make, always=settings.isolate_games)
 
-    return LocalBackend(start, seeds, settings, viewer, streams=GlobalStreams(seeds))
+    # On one thread, since a user's code may draw from the global streams.
+    return LocalBackend(start, seeds, settings, viewer, streams=streams)
+
+
+def training_backend(
+    settings: GameSettings, seeds: Sequence[int], rows: dict[int, int] | None
+) -> LocalBackend:
+    """Its environments never rest, so they can be the copies of one vector environment."""
+    return VectorBackend.start(settings, seeds) or local_backend(settings, seeds, rows=rows)

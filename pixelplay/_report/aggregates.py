@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelplay._atari_names import anchors
 from pixelplay._report import statistics
 from pixelplay._report.comparisons import Comparison
-from pixelplay._report.groups import Groups, normalised
+from pixelplay._report.groups import Groups
+from pixelplay._report.scales import Scale
 from pixelplay._report.statistics import Interval
 
 _THRESHOLDS = 101
@@ -22,7 +22,7 @@ _STATISTICS = {
 
 
 class Aggregates(NamedTuple):
-    """Human-normalised statistics are over `games`, which all of their groups have played."""
+    """Normalised statistics are over `games`, which all of their groups have played."""
 
     of: Comparison
     games: list[str]
@@ -34,9 +34,9 @@ class Aggregates(NamedTuple):
     notes: list[str]
 
 
-def widest_games(groups: Groups) -> list[str]:
-    """The most Atari games that a group has, so that one small group does not shrink the set."""
-    return max((sorted(filter(anchors, games)) for games in groups.values()), key=len)
+def widest_games(groups: Groups, scale: Scale) -> list[str]:
+    """The most scaled games that a group has, so that one small group does not shrink the set."""
+    return max((sorted(games.keys() & scale.ends.keys()) for games in groups.values()), key=len)
 
 
 def aggregate(comparison: Comparison, resamples: int) -> Aggregates:
@@ -44,15 +44,16 @@ def aggregate(comparison: Comparison, resamples: int) -> Aggregates:
         label: {game: comparison.scores(label, game) for game in games}
         for label, games in comparison.groups.items()
     }
-    games, notes = widest_games(comparison.groups), []
+    scale = comparison.scale
+    games, notes = widest_games(comparison.groups, scale), []
     for label, points in comparison.published.items():
         # Once for each of our runs, because the count sets how much an IQM trims.
         raw[label] = {game: np.full(len(point.runs), point.score) for game, point in points.items()}
     scores: dict[str, statistics.Scores] = {}
     for label, each in raw.items():
         if games and not (lacking := ", ".join(game for game in games if game not in each)):
-            scores[label] = [np.asarray(normalised(game, each[game])) for game in games]
-        elif any(map(anchors, each)):
+            scores[label] = [np.asarray(scale.normalised(game, each[game])) for game in games]
+        elif each.keys() & scale.ends.keys():
             notes.append(f"{label} lacks {lacking}, so it is not in the normalised aggregates.")
 
     bootstrap = functools.partial(statistics.bootstrap, resamples=resamples)

@@ -51,14 +51,8 @@ class Row(NamedTuple):
 
 def read(path: Path) -> list[Row]:
     """Those with a score."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
-    lines = list(io.StringIO(text))
-    first, separator = _find_header(lines)
+    lines = lines_of(path)
+    first, separator = find_header(lines, _NEEDED)
     reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
     line, rows = first + 1, []
     try:
@@ -81,17 +75,26 @@ def read(path: Path) -> list[Row]:
     return rows
 
 
-def _clean(cell: str) -> str:
+def lines_of(path: Path) -> list[str]:
+    try:
+        return list(io.StringIO(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def clean(cell: str) -> str:
     return " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFKC", cell)).split())
 
 
 def _name_and_unit(cell: str) -> tuple[str, str]:
-    found = re.fullmatch(r"(.*?) ?[(\[](.*)[)\]]", text := _clean(cell).lower())
+    found = re.fullmatch(r"(.*?) ?[(\[](.*)[)\]]", text := clean(cell).lower())
     name, unit = found.groups() if found else (text, "")
     return name.replace(" ", "_"), unit
 
 
-def _known_name(cell: str) -> str:
+def known_name(cell: str) -> str:
     name, _ = _name_and_unit(cell)
     return _OTHER_NAMES.get(name, name)
 
@@ -102,14 +105,14 @@ def _check_unit(column: str, unit: str) -> None:
         raise ValueError(f"`{column}` has the unit {unit!r}. Convert it to {wanted}")
 
 
-def _find_header(lines: list[str]) -> tuple[int, str]:
+def find_header(lines: list[str], needed: tuple[str, ...]) -> tuple[int, str]:
     """The first line with the most of our columns, and its separator. A title may be above it."""
 
     def headers() -> Iterator[tuple[int, int, str]]:
         for index, line in enumerate(lines[:50]):
             for separator in ",;\t":
-                names = {_known_name(cell.strip().strip('"')) for cell in line.split(separator)}
-                yield len(names & set(_NEEDED)), index, separator
+                names = {known_name(cell.strip().strip('"')) for cell in line.split(separator)}
+                yield len(names & set(needed)), index, separator
 
     return max(headers(), key=lambda header: header[0], default=(0, 0, ","))[1:]
 
@@ -122,7 +125,7 @@ def _column_names(header: list[str]) -> list[str]:
     if missing := [name for name in _NEEDED if name not in names]:
         raise ValueError(f"there is no column {', '.join(missing)}")
     for name in (name for name in _KNOWN if names.count(name) > 1):
-        both = [repr(_clean(cell)) for cell, n in zip(header, names, strict=True) if n == name]
+        both = [repr(clean(cell)) for cell, n in zip(header, names, strict=True) if n == name]
         raise ValueError(f"two columns could be the {name}: {' and '.join(both)}. Keep one")
     for name, cell in zip(names, header, strict=True):
         _check_unit(name, _name_and_unit(cell)[1])
@@ -131,7 +134,7 @@ def _column_names(header: list[str]) -> list[str]:
 
 def _scored_cells(names: list[str], cells: list[str], is_first: bool) -> dict[str, str] | None:
     """Nothing for a row with no score, of units, of totals, or that repeats the header."""
-    cells = list(map(_clean, cells))
+    cells = list(map(clean, cells))
     if cells and re.match(r"#(?!\d|N/A)", cells[0]):  # a comment
         return None
     if any(cells[len(names) :]):
@@ -144,7 +147,7 @@ def _scored_cells(names: list[str], cells: list[str], is_first: bool) -> dict[st
         for name in _WRONG_UNITS:
             _check_unit(name, row[name])
         return None
-    is_header = all(_known_name(row[name]) == name for name in _NEEDED)
+    is_header = all(known_name(row[name]) == name for name in _NEEDED)
     return None if is_header or _MISSING.fullmatch(row["score"]) else row
 
 
@@ -159,7 +162,7 @@ def _require_filled(cells: dict[str, str], row: Row, filled: dict[tuple[str, ...
 def _row(line: int, cells: dict[str, str], notation: Notation, default_agent: str) -> Row:
     if not cells["game"]:
         raise ValueError("the game is missing")
-    game = _game(cells["game"])
+    game = game_titled(cells["game"])
     if (step := notation.step(cells["step"])) < 0:
         raise ValueError(f"the step {cells['step']} is negative")
     return Row(
@@ -184,7 +187,7 @@ def _bounds(game: str) -> tuple[float, float]:
 
 
 @functools.cache
-def _game(name: str) -> str:
+def game_titled(name: str) -> str:
     """Papers print the cartridge's title: Montezuma's Revenge, Up and Down, Pitfall!"""
     title = re.sub(r"[^\w '/-]| 007$", "", name.lower().replace("’", "'").replace("&", "and"))
     shorter = re.sub(r"'s\b|(?<=montezuma)s", "", title).replace(" and ", " n ")

@@ -52,6 +52,7 @@ class Comparison:
 
     def __init__(self, study: Study, measure: Measure | None) -> None:
         self.measure, self.suffix = measure, measure.suffix if measure else RUNS_ALONE
+        self.scale = study.scale
         self.groups = _rescored(study.groups, measure) if measure else study.groups
         self.runs = [run for label in self.groups for run in self._runs_of(label)]
         self.games = sorted({game for games in self.groups.values() for game in games})

@@ -14,10 +14,12 @@ from pixelplay._report.aggregates import widest_games
 from pixelplay._report.baseline_seeds import SAME_STEP
 from pixelplay._report.baselines import Curve
 from pixelplay._report.comparisons import RUNS_ALONE
-from pixelplay._report.groups import Study, normalised, same_step
+from pixelplay._report.gaps import Gap
+from pixelplay._report.groups import Study, same_step
 from pixelplay._report.measures import EVALUATIONS, TRAINING_CURVE, Measure
-from pixelplay._report.panels import Drawing, Styles, make_panels, panel_title, wrapped
+from pixelplay._report.panels import Drawing, Styles, make_panels, panel_title, short_name, wrapped
 from pixelplay._report.records import SCORE, SECONDS, STEP, STRETCHES, TERMINATION, TRAINING, Record
+from pixelplay._report.scales import Scale
 from pixelplay._report.statistics import Interval
 
 _BAND = "A line is the mean, and its band the range, of the seeds that got that far."
@@ -104,6 +106,27 @@ def of_each_game(study: Study, styles: Styles, metrics: Sequence[str]) -> Iterat
         points = functools.partial(_metric, metric)
         plots.append(_Plot(name, metric, caption, wrapped(metric, 30), points, "not logged"))
     return filter(None, (_plot(study, styles, plot) for plot in plots))
+
+
+def of_gaps(gaps: Sequence[Gap], styles: Styles) -> Iterator[Drawing]:
+    if not any(len(run.held_out[gap.held_out_game]) > 1 for gap in gaps for run in gap.runs):
+        return
+    pairs = list(dict.fromkeys((gap.game, gap.held_out_game) for gap in gaps))
+    titles = [panel_title(game, f"less {short_name(other)}") for game, other in pairs]
+    figure, panels = make_panels(titles, {gap.label: styles[gap.label] for gap in gaps})
+    for gap in gaps:
+        curves = [_gap_curve(run, gap.held_out_game) for run in gap.runs]
+        _band(panels[pairs.index((gap.game, gap.held_out_game))], curves, styles[gap.label])
+    for axes in panels:
+        _dress(axes, STEP, "evaluation score,\ntrained less held-out")
+    yield Drawing("held-out-steps", "The gap to held-out games against steps", _BAND, figure)
+
+
+def _gap_curve(run: Record, name: str) -> np.ndarray:
+    """[evaluations, step and gap]"""
+    trained = {point[STEP]: point[SCORE] for point in run.evaluations}
+    points = (point for point in run.held_out[name] if point[STEP] in trained)
+    return np.array([(step, trained[step] - score) for step, _, score in points])
 
 
 def _metric(name: str, run: Record) -> list[list[float]]:
@@ -199,7 +222,7 @@ def _line(axes: Axes, places: np.ndarray, interval: Interval, style: dict[str, A
 
 
 def of_all_games(study: Study, styles: Styles, resamples: int) -> Iterator[Drawing]:
-    if not (games := widest_games(study.groups)):
+    if not (games := widest_games(study.groups, study.scale)):
         return
     plots = [(f"steps{end}", measure, STEP) for measure, end in _training_measures(study).items()]
     plots.append(("time", TRAINING_CURVE, SECONDS))
@@ -210,7 +233,11 @@ def of_all_games(study: Study, styles: Styles, resamples: int) -> Iterator[Drawi
         ours = {
             label: curve
             for label, own in whole.items()
-            if (curve := _iqm({game: own[game] for game in games}, measure, x, resamples))
+            if (
+                curve := _iqm(
+                    study.scale, {game: own[game] for game in games}, measure, x, resamples
+                )
+            )
         }
         if not ours:
             continue
@@ -226,14 +253,14 @@ def of_all_games(study: Study, styles: Styles, resamples: int) -> Iterator[Drawi
         _dress(axes, x, f"interquartile mean of the\n{_axis_name(measure, 'scores')}")
         title = f"Interquartile mean against {'steps' if x == STEP else 'time'}: {measure}"
         caption = (
-            f"Of the human-normalised scores on {', '.join(games)}, as far as every run of a group "
-            f"has got. {_described(measure)} Bands are 95% stratified bootstrap intervals."
+            f"Of the {study.scale.adjective} scores on {', '.join(games)}, as far as every run of "
+            f"a group has got. {_described(measure)} Bands are 95% stratified bootstrap intervals."
         )
         yield Drawing(f"iqm-{name}", title, caption, figure)
 
 
 def _iqm(
-    games: dict[str, list[Record]], measure: Measure, x: int, resamples: int
+    scale: Scale, games: dict[str, list[Record]], measure: Measure, x: int, resamples: int
 ) -> tuple[np.ndarray, Interval] | None:
     """Places on the axis `x`, over the stretch that every run has covered, and the IQM there."""
     runs = {game: [np.array(measure.curve(run)) for run in own] for game, own in games.items()}
@@ -246,7 +273,9 @@ def _iqm(
     places = np.linspace(first, last, 1 if same_step(first, last) else STRETCHES)
     scores = [
         np.asarray(
-            normalised(game, np.array([np.interp(places, c[:, x], c[:, SCORE]) for c in curves]))
+            scale.normalised(
+                game, np.array([np.interp(places, c[:, x], c[:, SCORE]) for c in curves])
+            )
         )
         for game, curves in runs.items()
     ]  # each [seeds, places]
@@ -269,7 +298,7 @@ def _published_iqms(
             table = np.array([curves[game].at(steps) for game in games])
             known = np.isfinite(table).all(0)
             scores = [
-                np.asarray(normalised(g, row[known, None].repeat(seeds[g], 1)))
+                np.asarray(study.scale.normalised(g, row[known, None].repeat(seeds[g], 1)))
                 for g, row in zip(games, table, strict=True)
             ]
             if known.any():

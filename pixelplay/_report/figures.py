@@ -11,8 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from pixelplay._report import curves
 from pixelplay._report.aggregates import Aggregates
+from pixelplay._report.gaps import DEFINITION, Gap
 from pixelplay._report.groups import Study
-from pixelplay._report.panels import Drawing, Styles, make_panels, panel_title, wrapped
+from pixelplay._report.panels import Drawing, Styles, make_panels, panel_title, short_name, wrapped
 from pixelplay._report.records import Record
 
 # Without `parse_math`, two dollar signs in a name would be read as a formula.
@@ -29,7 +30,7 @@ _MARKERS = "os^D"
 
 
 def draw(
-    study: Study, results: list[Aggregates], metrics: Sequence[str], resamples: int
+    study: Study, results: list[Aggregates], gaps: list[Gap], metrics: Sequence[str], resamples: int
 ) -> list[Drawing]:
     styles: Styles = {
         label: {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
@@ -48,6 +49,8 @@ def draw(
             *curves.of_each_game(study, styles, metrics),
             *curves.of_all_games(study, styles, resamples),
             *(drawing for aggregates in results for drawing in _aggregates(aggregates, styles)),
+            *_held_out(gaps, styles),
+            *curves.of_gaps(gaps, styles),
             *_option_use(study),
             *_repeats(study),
         ]
@@ -65,7 +68,10 @@ def _aggregates(aggregates: Aggregates, styles: Styles) -> Iterator[Drawing]:
     if not aggregates.summaries:
         return
     comparison = aggregates.of
-    suffix, score = comparison.suffix, f"human-normalised score\n({comparison.scored_by})"
+    suffix, score = (
+        comparison.suffix,
+        f"{comparison.scale.adjective} score\n({comparison.scored_by})",
+    )
     colors = {label: styles.get(label, {}).get("color", "0.15") for label in aggregates.summaries}
     names = list(next(iter(aggregates.summaries.values())))
     figure, panels = make_panels(names)
@@ -95,6 +101,36 @@ def _aggregates(aggregates: Aggregates, styles: Styles) -> Iterator[Drawing]:
     axes.grid(alpha=0.25)
     title = f"Performance profiles: {comparison.scored_by}"
     yield Drawing(f"profiles{suffix}", title, games, figure)
+
+
+def _held_out(gaps: list[Gap], styles: Styles) -> Iterator[Drawing]:
+    if not gaps:
+        return
+    pairs = list(dict.fromkeys((gap.game, gap.held_out_game) for gap in gaps))
+    labels = list(dict.fromkeys(gap.label for gap in gaps))
+    markers: Styles = {
+        name: {"marker": "o", "markersize": 8, "linestyle": "", "color": "0.3", **own}
+        for name, own in {"trained on": {}, "held out": {"markerfacecolor": "white"}}.items()
+    }
+    titles = [panel_title(game, f"and {short_name(other)}") for game, other in pairs]
+    figure, panels = make_panels(titles, markers)
+    figure.set_figwidth(figure.get_figwidth() + 2)  # for the groups' names
+    for gap in gaps:
+        axes, row = panels[pairs.index((gap.game, gap.held_out_game))], -labels.index(gap.label)
+        color, both = {"color": styles[gap.label]["color"]}, (gap.trained, gap.held_out)
+        axes.plot([scores.mean() for scores in both], [row, row], **color)
+        for scores, marker, shift in zip(both, markers.values(), (0.25, -0.25), strict=True):
+            axes.plot(scores.mean(), row, **marker | color)
+            small: dict[str, Any] = marker | color | {"markersize": 3}
+            axes.plot(scores, [row + shift] * len(scores), **small)
+    for axes in panels:
+        is_first = axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
+        names = [wrapped(label, 30) if is_first else "" for label in labels]
+        axes.set_yticks(-np.arange(len(labels)), names)
+        axes.set(xlabel="last evaluation", ylim=(0.4 - len(labels), 0.6))
+        axes.grid(axis="x", alpha=0.25)
+    caption = f"Large marks are means, and small ones seeds. {DEFINITION}"
+    yield Drawing("held-out", "Trained and held-out games", caption, figure)
 
 
 def _cells(study: Study, wanted: Callable[[Record], Any]) -> dict[tuple[str, str], list[Record]]:

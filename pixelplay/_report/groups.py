@@ -4,8 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from pixelplay._atari_names import anchors, find_rom
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._report import edits, kernels
@@ -14,6 +12,7 @@ from pixelplay._report.baselines import Baseline
 from pixelplay._report.labels import (
     PROTOCOL,
     SCORED_BENEATH,
+    arguments_of,
     differ,
     game_of,
     labels_of,
@@ -22,16 +21,11 @@ from pixelplay._report.labels import (
     unnamed_differences,
 )
 from pixelplay._report.records import TRAINING, Record
+from pixelplay._report.scales import scale_for
 
 Groups = dict[str, dict[str, list[Record]]]
 _MOST_NAMED = 3  # runs, in one sentence
 _ANCHORS_CAP = "108000"  # frames in an episode, when the random and human scores were taken
-
-
-def normalised(game: str, scores: np.ndarray) -> np.ndarray | None:
-    """0 is random play and 1 is human."""
-    ends = anchors(game)
-    return (scores - ends[0]) / (ends[1] - ends[0]) if ends else None
 
 
 def same_step(first: float, second: float) -> bool:
@@ -80,6 +74,7 @@ class Study:
         baselines: dict[str, Baseline],
         renamings: Sequence[str],
         ignore_edits: bool = False,
+        normalise: str | None = None,
     ) -> None:
         records = kernels.without_idle_widening(edits.without_comments(records))
         versions = edits.Edits(records)
@@ -97,6 +92,9 @@ class Study:
             run for games in self.groups.values() for runs in games.values() for run in runs
         ]
         self.games = sorted({game for games in self.groups.values() for game in games})
+        scores = {g: [r.score for runs in self.on(g).values() for r in runs] for g in self.games}
+        self.scale, unscaled = scale_for(normalise, scores)
+        self.notes += unscaled
         self.baselines = {names[agent]: baseline for agent, baseline in baselines.items()}
         self.notes += [*self._warnings(), *self._protocol_notes(), *self._group_notes()]
         self.notes += [*self._seed_notes(), *self._scoring_notes(), *self._baseline_notes()]
@@ -139,14 +137,15 @@ class Study:
             firsts = [runs[0] for runs in self.on(game).values()]
             # Scripts without an evaluation epsilon do not differ from those with one.
             having = {key: [run for run in firsts if key in run.settings] for key in PROTOCOL}
-            having[SCORED_BENEATH] = firsts
+            having |= dict.fromkeys([SCORED_BENEATH, *arguments_of(firsts)], firsts)
             if keys := [key for key, runs in having.items() if differ(runs, key)]:
                 yield (
                     f"runs on {game} have different protocols ({', '.join(keys)}). They are not "
                     "pooled, and their scores are not directly comparable."
                 )
             caps = {run.settings.get("max_episode_frames", _ANCHORS_CAP) for run in firsts}
-            if anchors(game) and (others := sorted(caps - {_ANCHORS_CAP}, key=natural)):
+            is_by_humans = anchors(game) and anchors(game) == self.scale.ends.get(game)
+            if is_by_humans and (others := sorted(caps - {_ANCHORS_CAP}, key=natural)):
                 yield (
                     f"episodes of {game} were cut at {', '.join(others)} frames, and the random "
                     f"and human scores' at {_ANCHORS_CAP}, so its normalised scores may mislead."
@@ -159,7 +158,7 @@ class Study:
             yield "the groups were scored at different steps."
         for label, games in self.groups.items():
             ends = sorted(map(mean_step, games.values()))
-            if all(map(anchors, games)) and not same_step(ends[0], ends[-1]):
+            if games.keys() <= self.scale.ends.keys() and not same_step(ends[0], ends[-1]):
                 yield f"{label} has games of {ends[0]:,} to {ends[-1]:,} steps in its aggregates."
             runs = [run for own in games.values() for run in own]
             commits = {run.commit[:8] for run in runs if run.commit}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from pixelplay._atari_names import find_rom, title
 from pixelplay._errors import UsageError
-from pixelplay._report.records import Record
+from pixelplay._report.records import ARGUMENT, Record
 from pixelplay._settings.common import GameSettings, LogSettings
 from pixelplay._settings.fields import declared
 
@@ -55,9 +55,16 @@ def labels_of(records: list[Record]) -> list[str]:
     keys = {script: _telling_keys(runs) for script, runs in by_script.items()}
     labels = []
     for record in records:
-        parts = [f"{key}={_spelt(_value(record, key))}" for key in keys[record.script]]
+        parts = [_part(record, key) for key in keys[record.script]]
         labels.append(" ".join([record.script] * (len(keys) > 1 or not parts) + parts))
     return labels
+
+
+def _part(record: Record, key: str) -> str:
+    value = _value(record, key)
+    if key.startswith(ARGUMENT):  # whose 1 and 1.0, or none and null, may be different games
+        return f"{key}={value}"
+    return f"{key}={_spelt(value).replace('gymnasium.wrappers.', '')}"
 
 
 def new_names(names: Sequence[str], renamings: Sequence[str]) -> dict[str, str]:
@@ -85,7 +92,13 @@ def _spelt(value: str | None) -> str:
 def _value(record: Record, key: str) -> str | None:
     if key in _IDLE and _IDLE[key](record.settings):
         return "null"
+    if key.startswith(ARGUMENT):
+        return record.settings.get(key, "(default)")
     return record.settings.get(key, "null" if key in ("parent", SCORED_BENEATH) else None)
+
+
+def arguments_of(records: list[Record]) -> list[str]:
+    return sorted({key for run in records for key in run.settings if key.startswith(ARGUMENT)})
 
 
 def differ(records: list[Record], key: str) -> bool:
@@ -115,7 +128,17 @@ def _telling_keys(records: list[Record]) -> list[str]:
     # A schedule that some runs leave idle comes last, after the setting that wakes it.
     idle = {key for key, is_idle in _IDLE.items() if any(is_idle(run.settings) for run in records)}
     in_order = sorted(names, key=lambda name: name in idle)
-    for key in dict.fromkeys([SCORED_BENEATH, "preset", "parent", *PROTOCOL, *in_order]):
+    for key in dict.fromkeys(
+        [
+            *arguments_of(records),
+            "wrapper",
+            SCORED_BENEATH,
+            "preset",
+            "parent",
+            *PROTOCOL,
+            *in_order,
+        ]
+    ):
         if key not in (*INCIDENTAL, *_LENGTHS, GAME_FILES) and any(
             differ(part, key) for part in parts
         ):

@@ -28,8 +28,13 @@ def wrapped(text: str, width: int = 44) -> str:
     return textwrap.fill(shown(text), width, max_lines=3)
 
 
+def short_name(game: str) -> str:
+    """Without its folder. Any arguments after it may have slashes of their own."""
+    return re.sub(r"^[^(]*[/\\]", "", game)
+
+
 def panel_title(game: str, label: str = "") -> str:
-    return (wrapped(re.split(r"[/\\]", game)[-1]) + "\n" + wrapped(label)).strip()
+    return (wrapped(short_name(game)) + "\n" + wrapped(label)).strip()
 
 
 def make_panels(titles: list[str], legend: Styles | None = None) -> tuple[Figure, list[Axes]]:

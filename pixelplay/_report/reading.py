@@ -15,7 +15,7 @@ from pixelplay._report import kernels, measures, records
 from pixelplay._report.labels import INCIDENTAL, SCORED_BENEATH
 from pixelplay._report.records import EVALUATION, STRETCHES, TRAINING, Record, text_of
 from pixelplay._run import folder, source
-from pixelplay._run.tables import each_row
+from pixelplay._run.tables import each_row, read_rows
 from pixelplay._settings.files import read_mapping
 
 _LAST_EPISODES = 10, 100  # the last tenth of a run's, but at least and at most this many
@@ -223,6 +223,7 @@ def _read_run(
         options=np.nansum(last[:, 4:], axis=0).astype(int).reshape(-1, 2).tolist(),
         actions=np.nan_to_num(actions[actions[:, 0] == step, 1:]).astype(int).tolist(),
         evaluations=evaluations.tolist(),
+        held_out=_held_out(run),
         metrics={key: curve for key in metrics if (curve := _metric(run, key, end))},
         means={
             str(window): measures.trailing_means(episodes, window, end, int(step))
@@ -234,6 +235,15 @@ def _read_run(
         warnings=list(map(str, warnings)) if isinstance(warnings, list) else [],
         notes=notes,
     )
+
+
+def _held_out(run: Path) -> dict[str, list[list[float]]]:
+    names = [row.get("env", "") for row in read_rows(run / "held_out.csv")]
+    found: dict[str, list[list[float]]] = {}
+    for name, point in zip(names, _read_table(run, "held_out", ["seconds", "mean"]), strict=True):
+        if np.isfinite(point).all():
+            found.setdefault(name, []).append(point.tolist())
+    return found
 
 
 def _metric(run: Path, name: str, end: np.ndarray) -> list[list[float]]:

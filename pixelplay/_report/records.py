@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pixelplay._catalog.arguments import parse_pairs, spelt
 from pixelplay._errors import UsageError
 from pixelplay._settings.migration import migrated
 
@@ -12,6 +13,7 @@ FILE = "runs.json"
 STRETCHES = 25  # a curve's points: training episodes averaged over equal stretches of steps
 EVALUATION, TRAINING = "evaluation", "training"
 STEP, SECONDS, SCORE, TERMINATION = range(4)  # the columns of a curve
+ARGUMENT = "env_kwargs."  # begins the name of each of a game's arguments
 _ROLES = "script", "network"
 
 
@@ -29,6 +31,7 @@ class Record:
     options: list[list[int]]  # for each, in the last episodes: times chosen, and steps
     actions: list[list[int]]  # of the last evaluation: action, repeat, count
     evaluations: list[list[float]] = field(default_factory=list)  # step, seconds, score
+    held_out: dict[str, list[list[float]]] = field(default_factory=dict)  # likewise, by game
     metrics: dict[str, list[list[float]]] = field(default_factory=dict)  # step, seconds, value
     # By a number of steps: step, seconds, and the training episodes' mean over so many before it.
     means: dict[str, list[list[float]]] = field(default_factory=dict)
@@ -41,12 +44,17 @@ class Record:
 
 
 def as_text(settings: dict[str, Any]) -> dict[str, str]:
-    """With the kernels of a run from before they were widened, which is another network."""
-    return {key: text_of(value) for key, value in migrated(settings, ["widen_kernels"]).items()}
+    """Each of the game's arguments is a setting. An old run has the kernels that it had."""
+    settings = migrated(settings, ["widen_kernels", "wrapper"])
+    arguments = parse_pairs(
+        pairs if isinstance(pairs := settings.pop("env_kwargs", []), list) else []
+    )
+    settings |= {ARGUMENT + key: spelt(value) for key, value in arguments.items()}
+    return {key: text_of(value) for key, value in settings.items()}
 
 
 def text_of(value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return (
         "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

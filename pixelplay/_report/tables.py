@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from pixelplay._atari_names import anchors
 from pixelplay._report.aggregates import Aggregates
 from pixelplay._report.comparisons import Comparison, Published
 from pixelplay._report.formats import Estimate, Table
-from pixelplay._report.groups import Study, normalised, same_step
+from pixelplay._report.gaps import DEFINITION, Gap
+from pixelplay._report.groups import Study, same_step
 from pixelplay._report.measures import EVALUATIONS
 from pixelplay._report.records import SCORE, Record
+from pixelplay._report.scales import Scale
 from pixelplay._report.statistics import Interval
 
 _BOOTSTRAP = (
@@ -19,11 +20,19 @@ _BOOTSTRAP = (
 )
 
 
-def build(study: Study, results: list[Aggregates], metrics: Sequence[str]) -> list[Table]:
+def build(
+    study: Study, results: list[Aggregates], gaps: list[Gap], metrics: Sequence[str], resamples: int
+) -> list[Table]:
     cells = [(label, game, runs) for game in study.games for label, runs in study.on(game).items()]
     comparisons = [aggregates.of for aggregates in results]
     tables = [
         *(table for aggregates in results for table in _of_one_score(aggregates)),
+        Table(
+            "held-out",
+            "Held-out games",
+            f"Means over seeds. {DEFINITION} {_BOOTSTRAP}",
+            [gap.row(resamples) for gap in gaps],
+        ),
         Table(
             "options",
             "Options",
@@ -55,16 +64,15 @@ def _of_one_score(aggregates: Aggregates) -> list[Table]:
     summary = Table(
         "summary",
         "Scores",
-        "The mean, standard deviation and range are over seeds. Normalised, random play is 0 and "
-        "human play is 1, by the scores that DeepMind's dqn_zoo tabulates."
-        + method
-        * bool(comparison.published),
+        "The mean, standard deviation and range are over seeds. "
+        f"Normalised, {comparison.scale.definition}." + method * bool(comparison.published),
         _with_longest([row for game in comparison.games for row in _summaries(comparison, game)]),
     )
     normalised_aggregates = Table(
         "aggregates",
-        "Human-normalised aggregates",
-        f"Over {', '.join(aggregates.games)}. IQM is the interquartile mean. {_BOOTSTRAP}",
+        f"{comparison.scale.adjective.capitalize()} aggregates",
+        f"Over {', '.join(aggregates.games)}. IQM is the interquartile mean. "
+        f"Normalised, {comparison.scale.definition}. {_BOOTSTRAP}",
         [
             {"group": comparison.heading(label), "statistic": name} | _numbers(interval._asdict())
             for label, intervals in aggregates.summaries.items()
@@ -141,9 +149,12 @@ def _games(aggregates: Aggregates) -> Table:
 
 
 def _summaries(comparison: Comparison, game: str) -> list[dict[str, Any]]:
-    rows = [_summary(label, game, runs) for label, runs in comparison.on(game).items()]
+    scale = comparison.scale
+    rows = [_summary(scale, label, game, runs) for label, runs in comparison.on(game).items()]
     published = comparison.published.items()
-    return rows + [_published(label, game, own[game]) for label, own in published if game in own]
+    return rows + [
+        _published(scale, label, game, own[game]) for label, own in published if game in own
+    ]
 
 
 def _with_longest(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -153,10 +164,10 @@ def _with_longest(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return rows
 
 
-def _published(label: str, game: str, point: Published) -> dict[str, Any]:
-    ours = _summary(label, game, point.runs)
-    same = {name: ours[name] for name in ("group", "env", "random", "human", "steps", "max_steps")}
-    figures = {"mean": point.score, "normalised": normalised(game, np.array(point.score))}
+def _published(scale: Scale, label: str, game: str, point: Published) -> dict[str, Any]:
+    ours = _summary(scale, label, game, point.runs)
+    same = {name: ours[name] for name in ("group", "env", *scale.end_names, "steps", "max_steps")}
+    figures = {"mean": point.score, "normalised": scale.normalised(game, np.array(point.score))}
     scored_by = {"scored_by": f"published {ours['scored_by']}"}
     return dict.fromkeys(ours) | same | _numbers(figures) | scored_by
 
@@ -174,13 +185,12 @@ def _metric(name: str, label: str, game: str, runs: list[Record]) -> dict[str, A
     return cell | _numbers(_spread(values))
 
 
-def _summary(label: str, game: str, runs: list[Record]) -> dict[str, Any]:
-    scores, ends = np.array([run.score for run in runs]), anchors(game) or (None, None)
+def _summary(scale: Scale, label: str, game: str, runs: list[Record]) -> dict[str, Any]:
+    scores, ends = np.array([run.score for run in runs]), scale.ends.get(game, (None, None))
     figures = {
         **_spread(scores),
-        "normalised": normalised(game, scores.mean()),
-        "random": ends[0],
-        "human": ends[1],
+        "normalised": scale.normalised(game, scores.mean()),
+        **dict(zip(scale.end_names, ends, strict=True)),
     }
     return {
         "group": label,

@@ -6,10 +6,20 @@ from pathlib import Path
 
 from pixelplay._errors import RunError, UsageError
 from pixelplay._paths import nearest_existing, refuse_a_runs_own
-from pixelplay._report import aggregates, comparisons, formats, groups, reading, records, tables
+from pixelplay._report import (
+    aggregates,
+    comparisons,
+    formats,
+    gaps,
+    groups,
+    reading,
+    records,
+    tables,
+)
 from pixelplay._report.baselines import load as load_baselines
 from pixelplay._report.measures import DOPAMINES
 from pixelplay._run import folder
+from pixelplay._run.places import locate
 from pixelplay._system.console import plural, say, warn
 
 _LIST_OF_FILES = ".report-files"
@@ -25,6 +35,7 @@ def write_report(
     metrics: Sequence[str] = (),
     renamings: Sequence[str] = (),
     ignore_edits: bool = False,
+    normalise: str | None = None,
 ) -> None:
     from pixelplay._report import figures, page  # late, because Matplotlib is slow to import
 
@@ -35,12 +46,13 @@ def write_report(
     # Dopamine's always, so that this report's runs.json can be set beside it later.
     measures = {DOPAMINES}.union(*(baseline.measures for baseline in published.values()))
     windows = {measure.window for measure in measures if measure.window}
-    runs, notes = reading.find([path.expanduser() for path in paths], metrics, windows)
-    study = groups.Study(runs, notes, published, renamings, ignore_edits)
+    runs, notes = reading.find([*map(locate, paths)], metrics, windows)
+    study = groups.Study(runs, notes, published, renamings, ignore_edits, normalise)
+    held_out = gaps.find(study)
     results = [aggregates.aggregate(each, resamples) for each in comparisons.compare(study)]
     study.notes += dict.fromkeys(note for each in results for note in each.notes)
-    all_tables = tables.build(study, results, metrics)
-    all_figures = figures.draw(study, results, metrics, resamples)
+    all_tables = tables.build(study, results, held_out, metrics, resamples)
+    all_figures = figures.draw(study, results, held_out, metrics, resamples)
     names = [page.INDEX, records.FILE]
     names += [name for table in all_tables for name in table.files]
     names += [name for figure in all_figures for name in figure.files]
@@ -56,7 +68,7 @@ def write_report(
         raise RunError(f"cannot write the report to {out}: {error.strerror}.") from None
     for note in study.notes:
         warn(formats.shown(note))
-    summaries = (table for table in all_tables if table.name.startswith("summary"))
+    summaries = (table for table in all_tables if table.name.startswith(("summary", "held-out")))
     say("\n\n".join(map(formats.as_text, summaries)))
     say(f"{plural(len(study.runs), 'run')} in {plural(len(study.groups), 'group')}: {index}")
 

@@ -4,6 +4,7 @@ step-N/                the last two, whole: weights, the rest of the state, and 
 replay/                the chunks that those manifests name
 best.safetensors       weights of the best evaluation
 kept-N.safetensors     weights kept for good
+packed.safetensors     in a pack, its only weights
 rank-N/                under torchrun, another rank's own step-N/ and replay/
 """
 
@@ -29,6 +30,7 @@ from pixelplay._settings.fields import parse_number
 
 State = dict[str, Any]
 _MANIFEST = "manifest.json"
+PACKED = "packed.safetensors"
 _BEST = "best.safetensors"
 
 
@@ -165,6 +167,8 @@ class Checkpoints:
 def read_weights(run_dir: Path, which: str, warn: Callable[[str], None]) -> State:
     """The weights, architecture and step of `latest`, `best` or a step. The replay is not read."""
     root, which = run_dir / folder.CHECKPOINTS, which.lower()
+    if (root / PACKED).exists():
+        return _read_packed(root / PACKED, which)
     whole, kept = _whole(root), _numbered(root, r"kept-(\d+)\.safetensors")
     if which == "latest":
         paths = list(whole.values())
@@ -187,3 +191,13 @@ def read_weights(run_dir: Path, which: str, warn: Callable[[str], None]) -> Stat
     raise UsageError(
         f"{run_dir} has no whole checkpoint {which}. It has: {', '.join(others) or 'none'}."
     )
+
+
+def _read_packed(path: Path, which: str) -> State:
+    try:
+        weights = read_tensors(path)
+    except DamagedError as problem:
+        raise UsageError(f"{path} is damaged ({problem}). Fetch the pack again.") from None
+    if which not in ("latest", str(weights["step"])):
+        raise UsageError(f"a pack has one checkpoint, of step {weights['step']}, and no {which}.")
+    return weights

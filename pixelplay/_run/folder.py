@@ -18,6 +18,7 @@ import torch
 
 from pixelplay._errors import UsageError
 from pixelplay._paths import refuse_a_runs_own
+from pixelplay._settings.files import anchored
 from pixelplay._system import machine, ranks
 from pixelplay._version import __version__
 
@@ -79,6 +80,8 @@ def read_meta(path: Path) -> dict[str, Any]:
                 f"{path} has format {version}, and this pixelplay reads up to format {FORMAT}. "
                 "Upgrade pixelplay."
             )
+        for entry in meta.get("source", {}).values() if meta.get("pack") else ():
+            entry["file"] = anchored(entry["file"], path)
         return (
             {"episodes": 0, "resumes": []}
             | meta
@@ -88,7 +91,7 @@ def read_meta(path: Path) -> dict[str, Any]:
                 "finished": bool(meta["finished"]),
             }
         )
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path / META} cannot be read ({error!r}). Restore it.") from None
 
 

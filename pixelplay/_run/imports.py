@@ -25,8 +25,8 @@ _STOCK = {SUITE / f"{name}.py" for name in TRAINING_SCRIPTS}
 # What cannot change learning, or only through settings, which config.yaml records.
 _BYSTANDERS = re.compile(
     r"(_agent|_report|_sweep|scripts)/.*|_play/(?!evaluation).*|_settings/(?!common).*"
-    r"|_run/(?!(run|learner|warm_start)\.).*|_system/(?!(devices|ranks)\.).*"
-    r"|(.*/)?__(init|main)__\.py|(_atari_names|_errors|_paths|_version)\.py"
+    r"|_run/(?!(run|learner|evaluating|warm_start)\.).*|_system/(?!(devices|ranks)\.).*"
+    r"|(.*/)?__(init|main)__\.py|(_atari_names|_errors|_from_python|_paths|_version)\.py"
 )
 
 

@@ -1,7 +1,6 @@
 """What a run tells: its log files and its console. Under torchrun only rank 0 keeps one."""
 
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,9 @@ from pixelplay._compute import kernels
 from pixelplay._compute.acceleration import uses_bfloat16
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._play.evaluation import score_summary
+from pixelplay._play.input_picture import input_picture
+from pixelplay._run import plasticity
+from pixelplay._run.evaluating import Evaluation
 from pixelplay._run.learner import Learner
 from pixelplay._run.logs import Logs
 from pixelplay._run.metrics import Metrics, info_means
@@ -20,9 +22,11 @@ from pixelplay._run.wandb_logger import WandbLogger
 from pixelplay._settings.common import TrainingSettings, describe_protocol
 from pixelplay._system import ranks
 from pixelplay._system.console import plural, say, warn
+from pixelplay._tensors import Inputs
 from pixelplay._types import Episode
 
 _LONG_CPU_RUN = 1_000_000
+_STEPS_BETWEEN_LOOKS, _MOST_LOOKS = 20_000, 500  # at the network's input and its units
 
 
 def describe_game(settings: TrainingSettings, facts: dict[str, Any]) -> None:
@@ -32,6 +36,8 @@ def describe_game(settings: TrainingSettings, facts: dict[str, Any]) -> None:
         say(f"sees:       {facts['sees']}")
     if "scored_beneath" in facts:
         say(f"scores:     the rewards beneath {facts['scored_beneath']}")
+    elif settings.wrapper:
+        say("scores:     the rewards beneath --wrapper")
     if left_out := facts.get("left_out"):
         warn(f"the network does not see these parts of the observation: {', '.join(left_out)}.")
 
@@ -64,6 +70,13 @@ def introduce(
         say("The classic settings take days on a CPU. --preset fast learns in minutes.")
 
 
+def _described(scores: dict[str, Any]) -> str:
+    return (
+        f"mean {scores['mean']:.2f} over {plural(scores['episodes'], 'episode')} "
+        f"(from {scores['min']:g} to {scores['max']:g})"
+    )
+
+
 class Logger:
     def __init__(
         self,
@@ -71,6 +84,7 @@ class Logger:
         settings: TrainingSettings,
         learner: Learner,
         metrics: Metrics,
+        recent: plasticity.RecentStates,
         counts: Counts,
         wandb_logger: WandbLogger | None,
     ) -> None:
@@ -82,6 +96,8 @@ class Logger:
         self._window_started = time.monotonic()
         self._zero_time = self._window_started - self._logs.opening_seconds
         self._window_step = step
+        self._recent, self._color = recent, settings.color
+        self._looked_at: int | None = None
 
     @property
     def seconds(self) -> float:
@@ -122,26 +138,42 @@ class Logger:
         if self._settings.normalize_rewards:
             row["reward_unit"] = self._settings.reward_unit.value
         row |= self._learner.schedules() | self._metrics.close_window()
+        interval = max(_STEPS_BETWEEN_LOOKS, self._settings.steps // _MOST_LOOKS)
+        is_first = self._looked_at is None
+        if self._recent.states and (
+            is_first or final or crossed(self._looked_at or 0, step, interval)
+        ):
+            row |= self._look_inside(step)
         self._logs.write_progress(row)
         if self._learner.watch:
             self._learner.watch(row)
         self._progress.report(step, speed)
 
-    def evaluation(
-        self,
-        step: int,
-        episodes: list[Episode],
-        taken: Mapping[tuple[int, int], int],
-        more: dict[str, float],
-    ) -> float:
-        """Record an evaluation, and return its mean score."""
-        scores = score_summary(episodes)
-        self._logs.write_evaluation(self._stamp(step) | scores | more | info_means(episodes), taken)
-        say(
-            f"evaluation at step {step:,}: mean {scores['mean']:.2f} over "
-            f"{plural(len(episodes), 'episode')} (from {scores['min']:g} to {scores['max']:g})"
-        )
-        return scores["mean"]
+    def evaluation(self, step: int, evaluation: Evaluation) -> dict[str, Any]:
+        """Record it, and return its row."""
+        stamp, episodes = self._stamp(step), evaluation.episodes
+        row = stamp | score_summary(episodes) | evaluation.columns | info_means(episodes)
+        held_out = [
+            stamp | {"env": name} | score_summary(played)
+            for name, played in evaluation.held_out.items()
+        ]
+        self._logs.write_held_out(held_out)
+        self._logs.write_evaluation(row, evaluation.taken)
+        say(f"evaluation at step {step:,}: {_described(row)}")
+        for each in held_out:
+            say(f"  on {each['env']}: {_described(each)}")
+        return row
+
+    def image(self, name: str, step: int, image: Any) -> None:
+        self._logs.write_image(name, step, image)
+
+    def _look_inside(self, step: int) -> dict[str, float]:
+        """Draw the network's newest input, and measure its plasticity."""
+        states, network = self._recent.states, self._learner.network
+        self._looked_at = step
+        self.image("input", step, input_picture(states[-1].frames[0].cpu().numpy(), self._color))
+        device = next(network.parameters()).device
+        return plasticity.measure(network, Inputs.cat(list(states)), device)
 
     def leave_out(self, seconds: float) -> None:
         """Time spent evaluating: steps/s is training's alone."""

@@ -1,18 +1,21 @@
 """A run's logs: the tables, which are the record, and the TensorBoard curves that follow them."""
 
 import contextlib
+import functools
 import itertools
 import math
 import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from pixelplay._run import media
 from pixelplay._run.tables import Row, Table, read_rows
 from pixelplay._run.wandb_logger import WandbLogger
 
@@ -39,6 +42,11 @@ def _numbers(row: Row) -> dict[str, float]:
             if math.isfinite(float(value)):
                 numbers[name] = float(value)
     return numbers
+
+
+def _section(held_out: Row) -> str:
+    """Of TensorBoard, which would make a folder of each part of a path."""
+    return "held_out/" + re.sub(r"^[^(]*[/\\]", "", held_out.get("env", "")).replace("/", "-")
 
 
 def _empty(events: Path) -> None:
@@ -90,6 +98,14 @@ class _Curves:
         self._writer.write(event.SerializeToString())
         return step, points
 
+    def write_image(self, step: int, file: Path) -> None:
+        event = Event(step=step, wall_time=time.time())
+        image = event.summary.value.add(tag=f"images/{file.parent.name}").image
+        with Image.open(file, formats=["png"]) as picture:
+            image.width, image.height = picture.size
+        image.encoded_image_string = file.read_bytes()
+        self._writer.write(event.SerializeToString())
+
     def write_histograms(self, rows: list[Row]) -> None:
         """One evaluation's rows of actions.csv."""
         event = Event(
@@ -112,7 +128,7 @@ class _Curves:
 
 def require_readable(run_dir: Path) -> None:
     """So that a resume is refused before it has changed anything."""
-    for name in ("episodes", "progress", "evaluations", "actions"):
+    for name in ("episodes", "progress", "evaluations", "held_out", "actions"):
         read_rows(run_dir / f"{name}.csv")
 
 
@@ -127,7 +143,7 @@ class Logs:
         seconds: float,
         wandb_logger: WandbLogger | None = None,
     ) -> None:
-        self._wandb_logger = wandb_logger
+        self._run_dir, self._wandb_logger = run_dir, wandb_logger
 
         def table(name: str, *names: str) -> Table:
             return Table(run_dir / f"{name}.csv", ["step", "seconds", *names], step)
@@ -142,6 +158,11 @@ class Logs:
             "evaluations", "episodes", "mean", "std", "min", "max", *columns.evaluations
         )
         self.actions = table("actions", "action", "repeat", "count")
+        # Only a run with held-out games has the file.
+        self._open_held_out = functools.partial(
+            table, "held_out", "env", "episodes", "mean", "std", "min", "max"
+        )
+        self._held_out = self._open_held_out() if (run_dir / "held_out.csv").exists() else None
         # A run's last evaluation follows its last save, so the checkpoint lacks that time.
         evaluations = read_rows(self.evaluations.path)
         self.opening_seconds = max(
@@ -153,6 +174,12 @@ class Logs:
             self._curves.write("train", row)
         for row in evaluations:
             self._curves.write("evaluation", row)
+        for row in read_rows(run_dir / "held_out.csv"):
+            self._curves.write(_section(row), row)
+        media.drop_after(run_dir, step)
+        for made_at, file in media.images(run_dir):
+            with contextlib.suppress(OSError):  # one that is damaged is not drawn
+                self._curves.write_image(made_at, file)
         for _, rows in itertools.groupby(read_rows(self.actions.path), lambda row: row["step"]):
             with contextlib.suppress(ValueError):  # an edited cell costs only its histogram
                 self._curves.write_histograms(list(rows))
@@ -165,6 +192,18 @@ class Logs:
         points = self._curves.write(section, row)
         if self._wandb_logger:
             self._wandb_logger.write(*points)
+
+    def write_image(self, name: str, step: int, image: Any) -> None:
+        self._curves.write_image(step, media.write_image(self._run_dir, name, step, image))
+
+    def write_held_out(self, rows: list[Row]) -> None:
+        if not rows:
+            return
+        self._held_out = self._held_out or self._open_held_out()
+        # A kill may have come between these and their row of evaluations.csv.
+        for row in rows if self._held_out.last_step != rows[0]["step"] else ():
+            self._held_out.write(row)
+            self._draw(_section(row), row)
 
     def write_evaluation(self, row: Row, taken: Mapping[tuple[int, int], int]) -> None:
         """`taken` counts the steps of each (action, repeat)."""
@@ -182,3 +221,5 @@ class Logs:
     def close(self) -> None:
         for log in (self.episodes, self.progress, self.evaluations, self.actions, self._curves):
             log.close()
+        if self._held_out:
+            self._held_out.close()

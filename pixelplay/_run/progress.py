@@ -1,4 +1,4 @@
-"""A run's progress: a bar on a terminal, plain lines anywhere else."""
+"""A run's progress: a bar on a terminal and in a notebook, plain lines anywhere else."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ class Progress:
         self._first_step, self._total, self._started = step, total, time.monotonic()
         self._scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._bar = None
-        if sys.stdout.isatty():
+        if sys.stdout.isatty() or type(sys.stdout).__module__.startswith("ipykernel."):
             self._bar = tqdm(
                 initial=min(step, total),
                 total=total,

@@ -9,14 +9,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pixelplay._catalog.arguments import Arguments
 from pixelplay._errors import UsageError
 from pixelplay._paths import run_around
 from pixelplay._run import folder
+from pixelplay._run.named_code import require_named_code, trust_named_code
+from pixelplay._run.places import is_published, lasting_name, locate
 from pixelplay._run.source import own_script
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._settings.fields import FAMILIES, declared, plain
 from pixelplay._settings.files import read_settings
-from pixelplay._settings.layers import Values, make_settings, merge
+from pixelplay._settings.layers import Values, describe_chosen, make_settings, merge, over
 from pixelplay._settings.migration import is_as_saved, migrated, read_saved, saved_texts
 from pixelplay._settings.presets import (
     canonical_preset,
@@ -25,10 +28,9 @@ from pixelplay._settings.presets import (
     presets_of,
 )
 from pixelplay._system.console import warn
-from pixelplay._system.user_code import names_code, require_trusted, trust
-from pixelplay._types import GameInfo
+from pixelplay._system.user_code import names_code
+from pixelplay._types import GameInfo, same_game
 
-_MAY_BE_CODE = ("env", "network")
 Training = TypeVar("Training", bound=TrainingSettings)
 
 
@@ -51,12 +53,6 @@ def read_config_files(settings_class: type, paths: list[str], flags: Values) -> 
 def is_complete(layer: Values, settings_class: type) -> bool:
     """As a config.yaml or the output of --print-config is, which name what nobody chose."""
     return 2 * len(layer) > len(declared(settings_class))
-
-
-def require_named_code(saved: Values, asked: Values, source: Path) -> None:
-    for name in _MAY_BE_CODE:
-        if name not in asked:
-            require_trusted(saved.get(name, ""), source, name)
 
 
 def _without_launch(values: Values, settings_class: type, source: Path) -> Values:
@@ -107,14 +103,14 @@ def folder_to_resume(asked: Values) -> Path | None:
         raise UsageError(
             "--checkpoint needs --resume DIR or --init-from DIR, the run that holds it."
         )
-    return None if resume is None else Path(resume).expanduser()
+    return None if resume is None else locate(resume)
 
 
 def _has_branched(asked: Values) -> bool:
     """Whether an earlier launch of this command began the new run that it asks for."""
     if not all(map(asked.get, ("resume_if_exists", "resume", "checkpoint", "run_dir"))):
         return False
-    source, branch = (Path(asked[name]).expanduser() for name in ("resume", "run_dir"))
+    source, branch = locate(asked["resume"]), Path(asked["run_dir"]).expanduser()
     if _same_folder(source, asked) or not folder.holds_run(branch):
         return False
     parent = folder.read_meta(branch).get("parent", {}).get("run", str(source.resolve()))
@@ -130,10 +126,14 @@ def resolve(
     flags: Values,
 ) -> tuple[Training, GameInfo]:
     """The full settings of a launch. `resume` is set only if there is a run to read."""
-    known, presets = declared(settings_class), presets_of(script, settings_class)
+    presets = presets_of(script, settings_class)
     asked = merge(settings_class, [*files, flags])
+    if is_published(asked.get("run_dir") or ""):
+        raise UsageError(
+            "--run-dir names a folder to write. To start from an agent, use --init-from."
+        )
     if asked.get("init_from"):
-        asked["init_from"] = str(Path(asked["init_from"]).expanduser().resolve())
+        asked["init_from"] = lasting_name(asked["init_from"])
         if "checkpoint" in asked and not asked.get("resume"):
             asked["init_checkpoint"] = asked.pop("checkpoint")
     if _has_branched(asked):
@@ -144,13 +144,13 @@ def resolve(
     if asked.get("preset"):
         asked["preset"] = canonical_preset(presets, asked["preset"])
 
-    chosen = saved | asked
+    chosen = saved | over(saved, asked)
     if not chosen.get("env", "unset").strip():
         raise UsageError("env is empty. Name a game, such as Pong, doom:basic or flappy.")
     describe = settings_class.describe_game
-    game = describe(chosen.get("env", known["env"].default))
+    game = describe_chosen(settings_class, chosen)
     game = game.read_as(reading_for(saved, asked))
-    trust_named_code(asked, game)
+    trust_named_code(asked, game.name)
     if source and asked.get("checkpoint"):
         saved = _for_new_run(settings_class, saved, asked, source)
         saved = _for_game(saved, game, describe)
@@ -179,9 +179,13 @@ def reading_for(saved: Values, asked: Values) -> str | None:
     return saved.get("observation") if reading == "auto" else reading
 
 
-def trust_named_code(asked: Values, game: GameInfo) -> None:
-    for name in asked.keys() & _MAY_BE_CODE:
-        trust(game.name if name == "env" else asked[name])
+def without_other_games_arguments(saved: Values, asked: Values) -> Values:
+    """They are of the run's own game. Other ones may give that game another time limit."""
+    if "env" in asked and not same_game(asked["env"], saved.get("env", "")):
+        return saved | {"env_kwargs": Arguments()}
+    if over(saved, asked).get("env_kwargs", saved.get("env_kwargs")) != saved.get("env_kwargs"):
+        return {name: value for name, value in saved.items() if name != "max_episode_frames"}
+    return saved
 
 
 def _read_saved(script: str, settings_class: type, source: Path, asked: Values) -> Values:
@@ -195,6 +199,13 @@ def _read_saved(script: str, settings_class: type, source: Path, asked: Values) 
     saved = read_saved(source / folder.CONFIG, settings_class)
     if "env" not in saved:
         raise UsageError(f"{source / folder.CONFIG} names no env, so it is not a run's settings.")
+    if meta.get("pack") and not asked.get("checkpoint"):
+        raise UsageError(
+            f"{asked.get('resume', source)} is a pack, which has only weights. Start a new run "
+            "from it with --init-from, or add --checkpoint latest --run-dir NEW."
+        )
+    if asked.get("checkpoint"):
+        saved = without_other_games_arguments(saved, asked)
     require_named_code(saved, asked, source)
     return _without_launch(saved, settings_class, source / folder.CONFIG)
 
@@ -250,11 +261,14 @@ def _check_resumable(
     for name, entry in declared(settings_class).items():
         if not entry.rules.fixed or name not in asked or name not in saved:
             continue
-        same = game.answers_to(saved[name]) if name == "env" else asked[name] == saved[name]
-        if name == "network" and names_code(
-            saved[name]
-        ):  # it may have moved; its outputs are checked
+        same = over(saved, asked)[name] == saved[name]
+        if name == "env":
+            same = game.answers_to(saved[name])
+        elif name == "network" and names_code(saved[name]):  # it may have moved
             same = asked[name].rpartition(":")[2] == saved[name].rpartition(":")[2]
+        elif name == "wrapper":
+            now, before = ([w.split(".py:", 1)[-1] for w in each[name]] for each in (asked, saved))
+            same = now == before
         if not same and (name, asked[name]) != ("observation", "auto"):
             raise UsageError(
                 f"{entry.flag} cannot change on resume: {source} has {plain(saved[name])}, "

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,17 +18,20 @@ from pixelplay._compute.acceleration import accelerate, uses_bfloat16
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, NothingToDo, RunError, UsageError
-from pixelplay._run import folder
-from pixelplay._run.learner import CALIBRATION_STATES, Learner, evaluate, try_out
+from pixelplay._run import folder, media
+from pixelplay._run.evaluating import Evaluator
+from pixelplay._run.held_out import held_out_games
+from pixelplay._run.learner import CALIBRATION_STATES, Learner, try_out
 from pixelplay._run.logger import Logger, describe_game, introduce
 from pixelplay._run.metrics import DivergedError, Metrics
+from pixelplay._run.plasticity import RecentStates
 from pixelplay._run.source import Source
 from pixelplay._run.stopping import StopRequests
 from pixelplay._run.store import Counts, Store, require_savable
 from pixelplay._run.wandb_logger import WandbLogger
 from pixelplay._run.warm_start import freeze_encoder, warm_start
 from pixelplay._run.weights import pack_statistics, pack_weights, restore_statistics
-from pixelplay._settings.common import TrainingSettings
+from pixelplay._settings.common import TrainingSettings, describe_protocol
 from pixelplay._settings.fields import recorded
 from pixelplay._settings.layers import from_python
 from pixelplay._system import ranks
@@ -71,13 +75,15 @@ class Run:
         self._warnings = warnings_of_launch()
         self.device = choose_device(settings.device)
         self.ranks = ranks.count()
-        self.metrics = Metrics()
+        self.metrics, self.recent_states = Metrics(), RecentStates()
+        # It is given each row of evaluations.csv, and finishes the run by returning True.
+        self.on_evaluation: Callable[[dict[str, Any]], object] | None = None
         self.step = self.episodes = 0
         self.resumed = settings.resume is not None and settings.checkpoint is None
         self._path = Path(settings.run_dir).expanduser() if settings.run_dir else None
         self._logger: Logger | None = None
         self._stop = StopRequests(settings.max_minutes)
-        self._stopping = self._was_finished = self._checked_input = False
+        self._stopping = self._was_finished = self._checked_input = self._satisfied = False
         self._unsynced_steps = 0
         self._unsynced_episodes: list[tuple[Episode, dict[str, float]]] = []
         if self._path and self.resumed:
@@ -112,7 +118,22 @@ class Run:
     @property
     def _budget_spent(self) -> bool:
         episodes = self.settings.episodes
-        return self.step >= self.settings.steps or bool(episodes and self.episodes >= episodes)
+        enough_episodes = bool(episodes and self.episodes >= episodes)
+        return self.step >= self.settings.steps or enough_episodes or self._satisfied
+
+    @property
+    def folder(self) -> Path:
+        if self._path is None:
+            raise UsageError("a run with no --run-dir has its folder only once it has started.")
+        return self._path
+
+    def log_image(self, name: str, image: Any) -> None:
+        """To TensorBoard and `images/`: an array or a tensor [H, W], [H, W, C] or [C, H, W].
+
+        Bytes and numbers from 0 to 1 are drawn as they are. Others are stretched over their range.
+        """
+        if self._logger:
+            self._logger.image(name, self.step, image)
 
     @property
     def stop_requested(self) -> bool:
@@ -209,6 +230,12 @@ class Run:
         if settings.freeze == "encoder":
             freeze_encoder(network)
         require_savable(learner)
+        held_out = held_out_games(settings)
+        self._evaluator = Evaluator(
+            learner, settings, held_out, self.device, lambda: self._stop.requested
+        )
+        if settings.eval_video and settings.eval_every:
+            media.require_pictures(settings)
         if settings.dry_run:
             try_out(learner, _DRY_RUN_STEPS)
             describe_game(settings, self._origin["game"])
@@ -262,18 +289,29 @@ class Run:
         if not ranks.index():
             resumed = self.step if self.resumed else None
             introduce(self.script, settings, self._origin["game"], self.device, path, resumed)
+            for game in self._evaluator.held_out:
+                say(f"held out:   {game.settings.env}: {describe_protocol(*game[1:])}")
             wandb_logger = (
                 WandbLogger(settings, path, self._store.wandb_id) if settings.wandb else None
             )
             if wandb_logger:
                 stack.callback(wandb_logger.close)
-            self._logger = Logger(path, settings, self._learner, self.metrics, counts, wandb_logger)
+            self._logger = Logger(
+                path,
+                settings,
+                self._learner,
+                self.metrics,
+                self.recent_states,
+                counts,
+                wandb_logger,
+            )
             stack.callback(self._logger.close)
 
     def played(
         self, step: TensorStep, columns: Callable[[int], dict[str, float]] | None = None
     ) -> None:
         """Count a step of every environment. `columns(env)` adds to a finished episode's row."""
+        self.recent_states.add(step.inputs)
         finished = [(each, columns(each.env) if columns else {}) for each in step.episodes]
         if self.ranks > 1:
             self._unsynced_steps += len(step.rewards)
@@ -328,11 +366,13 @@ class Run:
                 stop.signal_number,
                 self._unsynced_episodes,
                 warned,
+                self._satisfied,
             ]
         )
         self._unsynced_steps, self._unsynced_episodes = 0, []
         self.step += sum(steps for steps, *_ in news)
-        for rank, (_, stopping, signal_number, finished, warned) in enumerate(news):
+        for rank, (_, stopping, signal_number, finished, warned, done) in enumerate(news):
+            self._satisfied |= done
             self._warnings.add(*warned)
             self._stopping |= stopping
             if signal_number:
@@ -345,7 +385,7 @@ class Run:
             self._logger.progress(self.step, self.episodes)
 
     def _evaluate(self) -> None:
-        logger, score = self._logger, None
+        logger, row = self._logger, None
         if self._budget_spent:
             # The last evaluation may be long, so the save comes first, with what a probe samples.
             with seeded_rngs(self.seed("evaluation", self.step), self.device), torch.no_grad():
@@ -355,14 +395,16 @@ class Run:
         if logger and not self._stop.requested and logger.evaluated_step != self.step:
             weights = self._weights()  # first: a diverged network is not worth waiting for
             began, seed = time.monotonic(), self.seed("evaluation", self.step)
-            outcome = evaluate(
-                self._learner, self.settings, seed, self.device, lambda: self._stop.requested
-            )
+            evaluation = self._evaluator.evaluate(seed, self.folder, self.step)
             logger.leave_out(time.monotonic() - began)
-            score = logger.evaluation(self.step, *outcome) if outcome else None
+            row = logger.evaluation(self.step, evaluation) if evaluation else None
         self._save()  # so that the best weights are never from a stretch that a resume drops
-        if score is not None:
-            self._store.checkpoints.keep_if_best(weights, score)
+        if row:
+            self._store.checkpoints.keep_if_best(weights, row["mean"])
+            if self.on_evaluation:
+                with seeded_rngs(seed, self.device):
+                    answer = self.on_evaluation(row)
+                self._satisfied |= bool(answer) and isinstance(answer, bool | np.bool_)
         self._sync_ranks()  # a stop that cut the evaluation short must not wait for another step
 
     def _weights(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from typing import Any
 
 import gymnasium
 
+from pixelplay._catalog.wrapper_calls import WrapperCall
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._paths import PACKAGE, SUITE
 from pixelplay._run import folder
@@ -66,6 +67,7 @@ class Source:
     ) -> None:
         """Without a `script`, the file of the settings' `kind` stands for it."""
         self._texts = {name: text for name, text in settings.items() if isinstance(text, str)}
+        self._wrappers = [WrapperCall.parse(text) for text in settings.get("wrapper", ())]
         self._contents: dict[Path, bytes] = {}
         declared_in = getattr(sys.modules.get(getattr(kind, "__module__", "")), "__file__", None)
         self._start = script or (Path(declared_in).resolve() if declared_in else None)
@@ -105,6 +107,11 @@ class Source:
         for text in self._texts.values():
             if match := re.fullmatch(r"(.+\.py):\w+", text):
                 imports.add_file(Path(os.path.expanduser(match[1])).resolve(), homes=homes)
+        for home, *_ in self._wrappers:
+            if isinstance(home, Path):
+                imports.add_file(home, homes=homes)
+            else:
+                imports.add_module(home, homes)
         for module in _modules_of_game(self._texts.get("env", "")):
             imports.add_module(module, homes)
         read = set(imports.files)  # these are named first, as a sweep that runs nothing names them
@@ -167,7 +174,7 @@ class Source:
 def _modules_of_game(env: str) -> Iterator[str]:
     """Of `module:Id-v0`, and the one that Gymnasium makes the id from."""
     module, _, name = env.rpartition(":")
-    if module.endswith(".py") or module.lower() == "doom":
+    if module.endswith(".py") or module.lower() in ("doom", "python"):
         return
     yield module
     maker = getattr(gymnasium.registry.get(name), "entry_point", None) or ""

@@ -10,10 +10,12 @@ from torch.nn import functional
 from pixelplay._errors import UsageError
 from pixelplay._run import folder
 from pixelplay._run.checkpoints import read_weights
+from pixelplay._run.places import lasting_name, locate
 from pixelplay._run.weights import restore_statistics, shapes_of, unpack_weights
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.files import read_mapping
 from pixelplay._system.console import say, warn
+from pixelplay._types import same_game
 
 # What an encoder has measured of its game, and not learned.
 _STATISTICS = [
@@ -29,7 +31,7 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
         if settings.freeze == "encoder" and ".py:" not in settings.network:
             warn("without --init-from, --freeze encoder keeps the encoder random.")
         return None
-    parent = Path(named).expanduser().resolve()
+    parent = locate(named).resolve()
     folder.read_meta(parent)
     weights = read_weights(parent, settings.checkpoint or settings.init_checkpoint, warn)
     config, fresh = read_mapping(parent / folder.CONFIG), network.state_dict()
@@ -45,16 +47,16 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
             same_scale = False
             flag = f"--{name.replace('_', '-')}"
             warn(f"{parent} has another {flag}, so its weights expect other inputs.")
-    same_game = settings.describe_game(settings.env).answers_to(str(config.get("env")))
-    if same_game:
+    is_same_game = same_game(settings.env, str(config.get("env")))
+    if is_same_game:
         restore_statistics(settings, weights)
     same_shapes = all(
         getattr(weights["network"].get(name), "shape", None) == tensor.shape
         for name, tensor in statistics.items()
     )
-    kept = weights["network"] if same_game and same_scale and same_shapes else statistics
+    kept = weights["network"] if is_same_game and same_scale and same_shapes else statistics
     network.load_state_dict({name: kept[name] for name in statistics}, strict=False)
-    return {"run": str(parent), "step": weights["step"]}
+    return {"run": lasting_name(named), "step": weights["step"]}
 
 
 def _load_what_fits(

@@ -1,11 +1,13 @@
 """The settings that every script has. The first line of a docstring heads a group in --help."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 
-from pixelplay._catalog import families
+from pixelplay._catalog import families, wrapper_calls
+from pixelplay._catalog.arguments import Arguments
 from pixelplay._errors import UsageError
 from pixelplay._reward_unit import RewardUnit
 from pixelplay._running_statistics import RunningStatistics
@@ -20,6 +22,7 @@ _PICTURE = ("--observation picture", lambda settings: "planes" not in settings.o
 _RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
 _FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
 _OUR_ENCODER = ("one of the suite's own encoders", lambda settings: ".py:" not in settings.network)
+_EVALUATIONS = ("--eval-every", lambda settings: settings.eval_every)
 _FIXED_REPEAT = (
     "a fixed repeat, and this agent picks its own",
     lambda settings: not learns_repeats(settings),
@@ -40,6 +43,12 @@ class GameSettings(metaclass=Layered):
     env: str = setting("Breakout", "an Atari game, doom:SCENARIO, a Doom .cfg, flappy, boxes, a "
                        "Gymnasium id, or path/to/file.py:factory", fixed=True, code=True,
                        metavar="GAME")
+    env_kwargs: Arguments = setting(
+        Arguments(), "arguments of gymnasium.make or of the factory: Python literals, true, false "
+        "or else text", fixed=True, families=_GYMNASIUM, metavar="KEY=VALUE")
+    wrapper: tuple[str, ...] = setting(
+        (), "Gymnasium wrappers, the innermost first: 'MODULE.NAME(KEY=VALUE)' or "
+        "'FILE.py:NAME(KEY=VALUE)'", fixed=True, each=wrapper_calls.canonical, metavar="WRAPPER")
     protocol: str | None = setting(
         None, "short for a paper's rules of play and of evaluation; a flag beside it wins",
         choices=("nature", "sticky", "atari100k"), families=("atari",), launch=True,
@@ -249,7 +258,15 @@ class LogSettings:
     eval_every: int = setting(250_000, "steps between evaluations, with one more at the end; "
                               "0 is never", at_least=0)
     eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1,
-                                 needs=("--eval-every", lambda settings: settings.eval_every))
+                                 needs=_EVALUATIONS)
+    eval_env: tuple[str, ...] = setting(
+        (), "held-out games, which each evaluation also plays", each=families.canonical_name,
+        metavar="GAME", needs=_EVALUATIONS)
+    eval_env_kwargs: Arguments = setting(
+        Arguments(), "their arguments; alone, the run's own game with these changed",
+        metavar="KEY=VALUE", needs=_EVALUATIONS)
+    eval_video: bool = setting(False, "record an episode at each evaluation, in videos/",
+                               needs=_EVALUATIONS)
 
 
 @dataclass(kw_only=True)
@@ -330,6 +347,8 @@ def describe_protocol(game: GameSettings, facts: dict[str, Any]) -> str:
         own = facts.get("own_protocol")
         sticky = f"frames are the game's own steps{f' ({own})' if own else ''}"
     parts = [
+        *game.env_kwargs.pairs,
+        *(f"under {re.sub(r'^[^(]*[.:]', '', wrapper)}" for wrapper in game.wrapper),
         "learned repeats" if learns_repeats(game) else f"skip {game.frame_skip}",
         f"stack {game.frame_stack}" + " from zeros" * (game.stack_padding == "zeros"),
         screen,

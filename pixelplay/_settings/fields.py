@@ -1,5 +1,6 @@
 """Declaring a setting, and turning text into its value."""
 
+import ast
 import dataclasses
 import functools
 import inspect
@@ -7,7 +8,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -15,6 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from pixelplay._catalog.arguments import Arguments, parse_pairs
+from pixelplay._catalog.game_name import GameName
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._system.user_code import split_reference
 from pixelplay._types import Resolution
@@ -40,6 +43,7 @@ class Rules:
     launch: bool = False
     horizon: bool = False
     code: bool = False
+    each: Callable[[str], str] | None = None
     families: Sequence[str] = ()
     replaces: str | None = None
     resets: str | None = None
@@ -57,6 +61,7 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     launch: belongs to one launch, and is not recorded in config.yaml.
     horizon: when unset, becomes `steps` at the first start and then stays.
     code: may be FILE.py:NAME, which a run folder alone cannot have run.
+    each: for a list of texts, each a word of its own after the flag: gives one its usual spelling.
     families: the game families it applies to; the others only take its default.
     replaces: another setting, which giving this one unsets.
     resets: another setting, which changing this one unsets.
@@ -77,10 +82,19 @@ class Declared:
     default: Any
     group: str
     rules: Rules
+    key: str | None = None  # if it stands for one of a game's arguments, as in a sweep
+
+    @property
+    def label(self) -> str:
+        return self.flag[2:] + (f".{self.key}" if self.key else "")
 
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
+
+    @property
+    def takes_words(self) -> bool:
+        return self.kind is Arguments or self.rules.each is not None
 
     def parse(self, text: str | list[str], where: str) -> Any:
         """The checked value of `text`. `where` names its source in the message."""
@@ -93,13 +107,34 @@ class Declared:
         """`value`, from Python, as its flag would give it."""
         if value is None and (self.optional or self.default is None):
             return None
-        if isinstance(value, np.ndarray | np.generic | torch.Tensor):
-            value = value.tolist()
+        value = _from_array(value)
+        if self.kind is Arguments and isinstance(value, Mapping):
+            value = [self._pair(key, _from_array(each)) for key, each in value.items()]
         if isinstance(value, list | tuple | range):
-            return self.parse([str(item) for item in value], self.name)
-        return self.parse(str(value), self.name)
+            return self.parse([self._text(item) for item in value], self.name)
+        return self.parse(self._text(value), self.name)
+
+    def _pair(self, key: str, value: Any) -> str:
+        try:
+            ast.literal_eval(repr(value))
+        except (ValueError, SyntaxError):
+            raise UsageError(
+                f"{self.name} takes only literals, which a run can record, and {key} is "
+                f"{value!r:.60}. Pass it inside a function, and give that as env."
+            ) from None
+        return f"{key}={value!r}"
+
+    def _text(self, value: Any) -> str:
+        if callable(value) and self.name in ("env", "eval_env"):
+            return GameName.of_function(value)
+        return value if isinstance(value, GameName) else str(value)
 
     def _parse(self, text: str | list[str]) -> Any:
+        if self.takes_words:
+            words = [text] if isinstance(text, str) else text
+            nothings = [i for i, word in enumerate(words) if word.strip().lower() in _NOTHING]
+            words = words[max(nothings, default=-1) + 1 :]  # `none` clears those before it
+            return tuple(map(self.rules.each, words)) if self.rules.each else parse_pairs(words)
         if typing.get_origin(self.kind) is tuple:
             kind = typing.get_args(self.kind)[0]
             refuse_decimal_commas(text, kind)
@@ -147,6 +182,10 @@ class Declared:
         if rules.below is not None and number >= rules.below:
             raise ValueError(f"must be below {rules.below}, not {number}.")
         return number
+
+
+def _from_array(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic | torch.Tensor) else value
 
 
 def parse_number(text: str, whole: bool) -> int | float:
@@ -230,9 +269,11 @@ def _declared(settings_class: type) -> dict[str, Declared]:
 
 def plain(value: Any) -> Any:
     """A setting's value as YAML and JSON hold it."""
-    if isinstance(value, Resolution):
+    if isinstance(value, Resolution | GameName):
         return str(value)
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, Arguments):
+        return value.for_yaml()
+    return [*map(plain, value)] if isinstance(value, tuple) else value
 
 
 def recorded(settings: Any, settings_class: type | None = None) -> dict[str, Any]:

@@ -6,11 +6,14 @@ from typing import Any
 
 import yaml
 
+from pixelplay._catalog.arguments import literal
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._settings.fields import declared, recorded
 
+PACKED_CODE = "code"
+_MAY_BE_PACKED = {"env", "network", "wrapper"}
 MAX_BYTES = 64 * 1024
-MAX_DEPTH = 3
+MAX_DEPTH = 5  # a game's argument may be a table
 # Text from a web page or a word processor has non-breaking spaces, which YAML takes for letters.
 # This finds them around a key, a list's dash and a comment; inside a value they are kept.
 _SPACE = r"[^\S\r\n]"
@@ -43,7 +46,18 @@ def read_mapping(path: Path) -> dict[str, Any]:
         return {}
     if not isinstance(root, yaml.MappingNode):
         raise UsageError(f"{path} must hold lines of the form `name: value`.")
-    return _mapping(root, path)
+    texts = _mapping(root, path)
+    if path.name == "config.yaml" and (path.parent / PACKED_CODE).is_dir():
+        texts |= {key: anchored(texts[key], path.parent) for key in _MAY_BE_PACKED & texts.keys()}
+    return texts
+
+
+def anchored(name: Any, pack: Path) -> Any:
+    """A pack names its own code from its own folder, wherever that now is."""
+    if isinstance(name, list):
+        return [anchored(each, pack) for each in name]
+    is_packed = isinstance(name, str) and name.startswith(f"{PACKED_CODE}/")
+    return f"{pack.resolve()}/{name}" if is_packed else name
 
 
 def _check_shape(text: str, path: Path) -> None:
@@ -74,7 +88,12 @@ def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
         if key in values:
             line = key_node.start_mark.line + 1
             raise UsageError(f"{path}, line {line}: {key} is given twice; remove one.")
-        if isinstance(value_node, yaml.MappingNode):
+        if isinstance(value_node, yaml.MappingNode) and key.endswith("env_kwargs"):
+            pairs = [f"{name.value}={_argument(each)!r}" for name, each in value_node.value]
+            if len({str(name.value) for name, _ in value_node.value}) < len(pairs):
+                raise UsageError(f"{path}: {key} gives an argument twice; remove one.")
+            values[key] = pairs
+        elif isinstance(value_node, yaml.MappingNode):
             values[key] = _mapping(value_node, path)
         elif isinstance(value_node, yaml.SequenceNode):
             if not all(isinstance(item, yaml.ScalarNode) for item in value_node.value):
@@ -83,6 +102,17 @@ def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
         else:
             values[key] = value_node.value
     return values
+
+
+def _argument(node: yaml.Node) -> Any:
+    """Text in quotes stays text, unless it is a literal that YAML cannot hold, such as a tuple."""
+    if isinstance(node, yaml.SequenceNode):
+        return [*map(_argument, node.value)]
+    if isinstance(node, yaml.MappingNode):
+        return {literal(str(key.value)): _argument(value) for key, value in node.value}
+    if getattr(node, "style", None):
+        return literal(node.value) if re.match(r"b?['\"]|[(\[{]", node.value) else node.value
+    return None if node.value in ("", "~", "null") else literal(node.value)
 
 
 def parse_mapping(texts: dict[str, Any], settings_class: type, path: Path) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Parser(PlainParser):
         """The values of the flags on this command line, and of no others."""
         values = vars(self.parse(argv))
         for name, text in values.items():
-            if name in self._known and isinstance(text, str):
+            if name in self._known and isinstance(text, str | list):
                 values[name] = self._known[name].parse(text, self._known[name].flag)
         return values
 
@@ -70,6 +70,8 @@ class Parser(PlainParser):
 def _form(entry: Declared) -> dict[str, Any]:
     if entry.kind is bool:
         return {"action": "store_true" if entry.rules.launch else argparse.BooleanOptionalAction}
+    if entry.takes_words:
+        return {"metavar": entry.rules.metavar, "nargs": "+", "action": "extend"}
     by_kind = {int: "N", float: "X", str: "TEXT"}.get(entry.kind, "LIST")
     return {"metavar": entry.rules.metavar or "|".join(entry.rules.choices) or by_kind}
 
@@ -83,5 +85,5 @@ def _help(entry: Declared) -> str:
     elif entry.kind is bool:
         shown = "on" if entry.default else "off"
     else:
-        shown = "none" if entry.default in (None, ()) else str(plain(entry.default))
+        shown = "none" if entry.default in (None, (), {}) else str(plain(entry.default))
     return f"{rules.help} (default: {shown})".replace("%", "%%")

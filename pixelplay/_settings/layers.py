@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pixelplay._catalog.arguments import Arguments
+from pixelplay._catalog.game_name import GameName
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._running_statistics import RunningStatistics
 from pixelplay._settings.fields import FAMILIES, Declared, declared
@@ -27,9 +29,16 @@ class Layered(abc.ABCMeta):
         other_fields = {field.name for field in dataclasses.fields(cls)} - known.keys()
         others = {name: given.pop(name) for name in given.keys() & other_fields}
         given = from_python(cls, given)
-        game = cls.describe_game(given.get("env", known["env"].default))
+        game = describe_chosen(cls, given)
         game = game.read_as(given.get("observation"))
         return make_settings(cls, game, given, presets=cls.presets, **others)
+
+
+def describe_chosen(settings_class: Any, values: Values) -> GameInfo:
+    """The game that these values name, with their arguments and under their wrappers."""
+    known = declared(settings_class)
+    defaults = {name: known[name].default for name in ("env", "env_kwargs", "wrapper")}
+    return settings_class.describe_game(GameName.in_settings(defaults | values))
 
 
 def from_python(settings_class: type, given: Values) -> Values:
@@ -55,8 +64,18 @@ def merge(settings_class: type, layers: Iterable[Values]) -> Values:
                 merged[rules.replaces] = None
             if rules.resets and layer[name] != merged.get(name, layer[name]):
                 merged[rules.resets] = None
-        merged |= layer
+        merged |= over(merged, layer)
     return merged
+
+
+def over(lower: Values, layer: Values) -> Values:
+    """`layer`, whose arguments of a game join those beneath, unless it has `none`."""
+    return {
+        name: Arguments(sorted(((lower.get(name) or {}) | value).items()))
+        if isinstance(value, Arguments) and value
+        else value
+        for name, value in layer.items()
+    }
 
 
 def _spelt_out(layer: Values, known: dict[str, Declared]) -> Values:

@@ -4,6 +4,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+from pixelplay._catalog.arguments import Arguments
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._settings.fields import Declared, declared
 from pixelplay._settings.files import parse_mapping, read_mapping
@@ -13,6 +14,11 @@ from pixelplay._settings.presets import TRAINING_SCRIPTS
 # new value may reach them.
 _BEFORE_IT_EXISTED: dict[str, Any] = {
     # Since 5ab5b9a
+    "env_kwargs": Arguments(),
+    "wrapper": (),
+    "eval_env": (),
+    "eval_env_kwargs": Arguments(),
+    "eval_video": False,
     "widen_kernels": False,
     "normalize_rewards": False,
     "normalize_input": False,

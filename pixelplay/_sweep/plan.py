@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ import filelock
 import yaml
 
 from pixelplay._atari_names import games_in
+from pixelplay._catalog.arguments import Arguments, literal, spelt, split_outside_brackets
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._paths import SUITE
 from pixelplay._run import folder, source
@@ -108,7 +109,9 @@ def make_jobs(
     seeds: list[int],
     varied: list[str],
     shared_flags: list[str],
+    within: str = "",
 ) -> list[Job]:
+    """Their folders are `within` one of the sweep's."""
     games = [game for name in games for game in games_in(name)]
     axes = {"--env": [_Choice(_folder_name(game), (f"--env={game}",)) for game in games]}
     for text in varied:
@@ -127,7 +130,7 @@ def make_jobs(
     combinations = itertools.product(dict.fromkeys(seeds or [1]), *axes.values())
     jobs = [
         Job(
-            name="/".join([*(choice.name for choice in choices), f"seed-{seed}"]),
+            name=within + "/".join([*(choice.name for choice in choices), f"seed-{seed}"]),
             out=out,
             script=Path(str(script.__file__)).absolute(),
             flags=[*shared_flags, *(flag for choice in choices for flag in choice.flags)],
@@ -142,42 +145,53 @@ def make_jobs(
 
 def _axis(text: str, settings_class: type) -> tuple[str, list[_Choice]]:
     word, _, values = text.partition("=")
-    texts = [value.strip() for value in values.split(",")]
+    texts = split_outside_brackets(values)
     if not all(texts):
         raise UsageError(f"--vary takes FLAG=A,B, such as lr=1e-4,3e-4, not {text!r}.")
     if word.strip().lstrip("-").lower() == "config":
         files = [_Choice(f"config={_folder_name(file)}", ("--config", file)) for file in texts]
         return "--config", files
     _, entry = setting_named(word, settings_class, "--vary")
-    return entry.flag, [
-        _Choice(f"{entry.flag[2:]}={_folder_name(each)}", (flag_for(entry, each),))
-        for each in spellings(entry, texts, f"--vary {entry.flag[2:]}")
+    return f"--{entry.label}", [
+        _Choice(f"{entry.label}={_folder_name(each)}", (flag_for(entry, each),))
+        for each in spellings(entry, texts, f"--vary {entry.label}")
     ]
 
 
 def spellings(entry: Declared, texts: list[str], where: str) -> list[str]:
     """Of the values that commas parted."""
-    if entry.kind is not str:
+    if entry.kind is not str and not entry.rules.each:
         try:
             refuse_decimal_commas(texts, int if entry.kind is int else float)
         except ValueError as problem:
             raise UsageError(f"{where} {problem}") from None
+    if entry.key:
+        return [spelt(literal(text)) for text in texts]
+    if entry.kind is Arguments:
+        raise UsageError(f"{where} needs one argument's name, as in {entry.label}.KEY=A,B.")
     return [spelling(plain(entry.parse(text, where))) for text in texts]
 
 
 def setting_named(word: str, settings_class: type, where: str) -> tuple[str, Declared]:
-    name, known = word.strip().lstrip("-").lower().replace("-", "_"), declared(settings_class)
+    name, _, key = word.strip().lstrip("-").replace("-", "_").partition(".")
+    name, known = name.lower(), declared(settings_class)
     if name in ("env", "seed"):
         raise UsageError("games and seeds have flags of their own: --env and --seeds.")
     if name not in known or known[name].flag in _OURS:
         raise UsageError(f"{where}: the script has no setting {name!r}.{suggestion(name, known)}")
-    return name, known[name]
+    if not key:
+        return name, known[name]
+    if known[name].kind is not Arguments or not key.isidentifier():
+        raise UsageError(f"{where}: only a game's arguments are named as in env-kwargs.KEY.")
+    return f"{name}.{key}", replace(known[name], key=key)
 
 
-def flag_for(entry: Declared, spelt: str) -> str:
+def flag_for(entry: Declared, text: str) -> str:
+    if entry.key:
+        return f"{entry.flag}={entry.key}={text}"
     if entry.kind is bool:
-        return entry.flag if spelt == "true" else f"--no-{entry.flag[2:]}"
-    return f"{entry.flag}={spelt}"
+        return entry.flag if text == "true" else f"--no-{entry.flag[2:]}"
+    return f"{entry.flag}={text}"
 
 
 def spelling(value: Any) -> str:
@@ -244,7 +258,7 @@ def _code_of(jobs: list[Job], configs: list[dict[str, Any]]) -> dict[Path, sourc
     by_texts: dict[str, source.Record] = {}
     by_run = {}
     for job, config in zip(jobs, configs, strict=True):
-        texts = repr([value for value in config.values() if isinstance(value, str)])
+        texts = repr([value for value in config.values() if isinstance(value, str | list)])
         if texts not in by_texts:
             by_texts[texts] = source.Source(job.script.resolve(), config).record()
         by_run[job.run_dir] = by_texts[texts]

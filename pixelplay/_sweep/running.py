@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pixelplay._errors import UsageError
 from pixelplay._run.source import find_script, import_script
 from pixelplay._sweep import local, plan, slurm
 from pixelplay._sweep.search import Search
@@ -9,7 +10,7 @@ from pixelplay._system.console import plural, say
 
 
 def run_sweep(
-    script: str,
+    scripts: list[str],
     out: Path,
     *,
     games: list[str],
@@ -22,15 +23,22 @@ def run_sweep(
     wait: bool = True,
     dry_run: bool = False,
 ) -> None:
-    module, out = import_script(find_script(script)), out.expanduser().absolute()
-    jobs = plan.make_jobs(module, out, games, seeds, varied, shared_flags)
+    files, out = dict.fromkeys(map(find_script, scripts)), out.expanduser().absolute()
+    if len({file.stem for file in files}) < len(files):
+        raise UsageError("two of the scripts have one name, by which a report tells them apart.")
+    by_script = {}
+    for file in files:
+        module, within = import_script(file), f"{file.stem}/" if len(files) > 1 else ""
+        by_script[module] = plan.make_jobs(module, out, games, seeds, varied, shared_flags, within)
+    jobs = [job for alike in zip(*by_script.values(), strict=True) for job in alike]
     if cluster:
         slurm.require_one_line_each(out, cluster)
         slurm.require_slurm()
     else:
         local.slots_for(len(jobs), out, at_once, cores_per_run)  # which refuses too many cores
     say(f"Checking {plural(len(jobs), 'run')}.")
-    plan.check(module, jobs, here=not cluster, code=True)
+    for module, own in by_script.items():
+        plan.check(module, own, here=not cluster, code=True)
     if dry_run:
         say("\n".join(job.shown_command for job in jobs))
     elif cluster:

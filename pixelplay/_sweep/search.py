@@ -17,10 +17,12 @@ from typing import Any
 import yaml
 
 from pixelplay._atari_names import anchors, games_in
+from pixelplay._catalog.arguments import Arguments
 from pixelplay._errors import RunError, UsageError
 from pixelplay._run import folder
 from pixelplay._run.tables import read_rows
 from pixelplay._settings.fields import declared
+from pixelplay._settings.files import read_settings
 from pixelplay._sweep import local, plan, spaces
 from pixelplay._sweep.plan import Job
 from pixelplay._sweep.status import FAILED, FINISHED, PRUNED, WAITING, Status, last_words
@@ -81,7 +83,9 @@ class Search:
     def _jobs(self, name: str, values: dict[str, Any], seeds: list[int]) -> list[Job]:
         """A searched setting wins over the same one after the --, which is the start."""
         jobs = plan.make_jobs(self.script, self.out, self.games, seeds, [], self.shared_flags)
-        own = [self._space[name].flag_for(value) for name, value in values.items()]
+        own = [
+            flag for name, value in values.items() for flag in self._space[name].flags_for(value)
+        ]
         return [replace(job, name=f"{name}/{job.name}", flags=job.flags + own) for job in jobs]
 
     def _check(self, start: list[Job]) -> None:
@@ -252,6 +256,10 @@ class Search:
         whole = yaml.safe_load((job.run_dir / folder.CONFIG).read_bytes())
         basis = {name: whole[name] for name in ("env", "preset") if whole[name]}
         flags = [f"--{name}={value}" for name, value in basis.items()]
+        saved = read_settings(job.run_dir / folder.CONFIG, self.script.Settings)
+        flags += [f"--env-kwargs={pair}" for pair in saved.get("env_kwargs", Arguments()).pairs]
+        flags += [f"--wrapper={wrapper}" for wrapper in saved.get("wrapper", ())]
+        basis |= {name: whole[name] for name in ("env_kwargs", "wrapper") if whole.get(name)}
         usual = plan.settings_of(self.script, replace(job, name="a-trial", flags=flags))
         if len(best.jobs) > len(set(self.seeds)):
             del basis["env"]

@@ -5,8 +5,10 @@ import math
 import random
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from pixelplay._catalog.arguments import literal, split_outside_brackets
 from pixelplay._errors import UsageError
 from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import Declared, declared
@@ -54,8 +56,10 @@ class Dimension(NamedTuple):
         scale = min(value, high - low) if self.log else high - low
         return min(max(round(value, _DIGITS - 1 - math.floor(math.log10(scale))), low), high)
 
-    def flag_for(self, value: Any) -> str:
-        return plan.flag_for(self.setting, str(value))
+    def flags_for(self, value: Any) -> list[str]:
+        """They take the place of any before them, though a repeated --wrapper would add."""
+        clearing = [f"{self.setting.flag}=none"] if self.setting.rules.each else []
+        return [*clearing, plan.flag_for(self.setting, str(value))]
 
 
 Space = dict[str, Dimension]
@@ -67,21 +71,24 @@ def read(texts: list[str], settings_class: type) -> Space:
         word, _, values = text.partition("=")
         name, entry = plan.setting_named(word, settings_class, "--search")
         if name in space:
-            raise UsageError(f"--search names {entry.flag} twice.")
-        if entry.rules.launch or name in declared(LogSettings):
+            raise UsageError(f"--search names --{entry.label} twice.")
+        if entry.rules.launch or entry.name in declared(LogSettings):
             raise UsageError(f"--search: {entry.flag} does not change what is learned.")
-        space[name] = _dimension(entry, values, f"--search {entry.flag[2:]}")
+        space[name] = _dimension(entry, values, f"--search {entry.label}")
     return space
 
 
 def _dimension(entry: Declared, values: str, where: str) -> Dimension:
     ends = re.fullmatch(r"([^:,]+):([^:,]+)(:log)?", values.strip())
+    if ends and entry.key:  # whose ends say what kind of number it is
+        is_whole = all(isinstance(literal(end), int) for end in ends.group(1, 2))
+        entry = replace(entry, kind=int if is_whole else float)
     if ends and entry.kind in (int, float):
         low, high = (entry.parse(end, where) for end in ends.group(1, 2))
         if None in (low, high) or low >= high or (ends[3] and low <= 0):
             raise UsageError(f"{where} needs a LOW below its HIGH, and above 0 for :log.")
         return Dimension(entry, [], (low, high), log=bool(ends[3]))
-    texts = [value.strip() for value in values.split(",")]
+    texts = split_outside_brackets(values)
     if len(texts) < 2 or not all(texts):
         raise UsageError(f"{where} takes A,B or, for a number, LOW:HIGH or LOW:HIGH:log.")
     return Dimension(entry, list(dict.fromkeys(plan.spellings(entry, texts, where))))

@@ -27,7 +27,31 @@ from pixelplay._system import console, user_code
 PATIENCE_SECONDS = 4  # for children to end by themselves
 _POLL_SECONDS = 0.5
 _ORPHAN_GRACE_SECONDS = 3  # to notice the closed pipe and close its games
+_by_value: list[bool] = []
 _relays: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def without_main_script() -> Iterator[None]:
+    """Children get the main script's functions by value, so it needs no `__main__` guard."""
+    _by_value.append(True)
+    try:
+        yield
+    finally:
+        _by_value.pop()
+
+
+@contextlib.contextmanager
+def _main_script_as_asked() -> Iterator[None]:
+    main = vars(sys.modules["__main__"])
+    before: dict[str, Any] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
+    if _by_value:
+        main.pop("__file__", None)
+        main["__spec__"] = None
+    try:
+        yield
+    finally:
+        main.update(before)
 
 
 class Failed(NamedTuple):
@@ -101,11 +125,11 @@ def spawn(
     """A process that runs `function(argument, pipe)`, and our end of that pipe."""
     ours, theirs = multiprocessing.Pipe()
     heard, told = multiprocessing.Pipe(duplex=False)  # for its warnings, which come at any time
-    arguments = function, _Parcel(argument), theirs, told
     context = torch.multiprocessing.get_context("spawn")
-    # Not a daemon, because a user's game may start processes of its own.
-    process = context.Process(target=_child, args=arguments, name=name)
-    with _signals_held():
+    with _main_script_as_asked(), _signals_held():
+        arguments = function, _Parcel(argument), theirs, told
+        # Not a daemon, because a user's game may start processes of its own.
+        process = context.Process(target=_child, args=arguments, name=name)
         process.start()
         _relays[process] = threading.Thread(target=_relay, args=(heard,), daemon=True)
         _relays[process].start()

@@ -25,7 +25,7 @@ _PREFIX = "_pixelplay_user_"
 _DATA = re.compile(
     r"(config\.yaml|meta\.json|[^/]+\.csv)(\.partial)?|\.lock|wandb/.*|source/.*-[0-9a-f]{8}\.\w+"
     r"|.*(\.(safetensors|partial|mp4|gif|png|npz|onnx|log)|/manifest\.json|/events\.out\.[^/]*)"
-    r"|(.*/)?__pycache__/.*"
+    r"|(.*/)?__pycache__/.*|README\.md"
 )
 imported: list[Path] = []  # a child process must import these before it meets their classes
 
@@ -107,7 +107,7 @@ def _contents_in_a_run(name: str) -> bytes:
 
     Such a folder may be copied again from someone else, so a path there says nothing.
     """
-    file = Path(name.rpartition(":")[0] if ".py:" in name else name).expanduser()
+    file = Path(name.partition(".py:")[0] + ".py" if ".py:" in name else name).expanduser()
     if not (os.path.isfile(file) and (run := run_around(file))):
         return b""
     others = (
@@ -121,15 +121,23 @@ def _contents_in_a_run(name: str) -> bytes:
 
 def trust(name: str) -> None:
     if names_code(name):
-        # Without a writable home the user just has to name the code each time.
-        with contextlib.suppress(OSError):
-            marker = _marker(name)
-            marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.write_bytes(os.fsencode(name))
+        remember(name)
+
+
+def remember(name: str) -> None:
+    # Without a writable home the user just has to name the code each time.
+    with contextlib.suppress(OSError):
+        marker = _marker(name)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.write_bytes(os.fsencode(name))
+
+
+def is_known(name: str) -> bool:
+    return _marker(name).exists()
 
 
 def require_trusted(name: str, source: Path, setting: str = "env") -> None:
-    if names_code(name) and not _marker(name).exists():
+    if names_code(name) and not is_known(name):
         is_cfg = name.lower().endswith(".cfg")
         kind = "a Doom .cfg, which can run commands," if is_cfg else "Python code"
         since = ", or that has changed since" if _contents_in_a_run(name) else ""

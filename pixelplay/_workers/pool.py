@@ -23,6 +23,7 @@ from pixelplay._system.console import warn
 from pixelplay._system.devices import MOST_USEFUL_THREADS
 from pixelplay._system.machine import allowed_cores
 from pixelplay._tensors import Inputs, TensorStep
+from pixelplay._types import Observation
 from pixelplay._workers import pooled_worker
 from pixelplay._workers.counters import Parked, Report, SharedCounters
 from pixelplay._workers.pooled_worker import Place
@@ -172,6 +173,9 @@ class _Pool:
             message = pipe.recv() if pipe.poll() else None
         except (EOFError, OSError):
             message = None
+        if isinstance(message, Observation):
+            self._run.recent_states.states.append(Inputs.of(message, self._run.device))
+            return True
         if isinstance(message, Report):
             self._run.step += message.steps
             for episode, columns in message.episodes:

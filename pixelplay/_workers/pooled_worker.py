@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from pixelplay._compute.acceleration import copy_of
+from pixelplay._run.plasticity import RecentStates
 from pixelplay._system.devices import tune_process
 from pixelplay._tensors import TensorStep
-from pixelplay._types import Episode
+from pixelplay._types import Episode, Observation
 from pixelplay._workers.counters import EPISODES, STEPS, UPDATES, Parked, Report, SharedCounters
 from pixelplay._workers.worker import Assignment, EpisodeColumns, LossFunction, Scalars, Worker
 
@@ -38,6 +39,7 @@ class _PooledWorker(Worker):
         self.network = copy_of(self.network)
         self._own_weights = list(self.network.parameters())
         self._unreported_steps = self._updates_at_copy = 0
+        self._recent = RecentStates()
 
     @property
     def step(self) -> int:
@@ -72,6 +74,8 @@ class _PooledWorker(Worker):
         self._counters.add(self.index, STEPS, len(step.rewards))
         self._unreported_steps += len(step.rewards)
         self._rollout_steps += len(step.rewards)
+        if not self.index and (state := self._recent.sample(step.inputs)):
+            self._pipe.send(Observation(*(part.cpu().numpy() for part in state)))
         if step.episodes:
             self._counters.add(self.index, EPISODES, len(step.episodes))
             self._report([(e, columns(e.env) if columns else {}) for e in step.episodes], {})

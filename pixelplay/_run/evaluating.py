@@ -1,0 +1,92 @@
+"""One evaluation of a run: on its own game and on held-out ones, with a video if asked for."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pixelplay._compute.acceleration import plain_copy
+from pixelplay._games import starting
+from pixelplay._games.batch import Batch
+from pixelplay._play.evaluation import play
+from pixelplay._run import media
+from pixelplay._run.held_out import HeldOut
+from pixelplay._run.learner import Learner
+from pixelplay._run.progress import EvaluationProgress
+from pixelplay._settings.common import TrainingSettings
+from pixelplay._system.devices import seeded_rngs
+from pixelplay._tensors import Choice, Inputs
+from pixelplay._types import Episode, Step
+
+_MOST_EVALUATION_ENVS = 10
+
+
+class Evaluation(NamedTuple):
+    episodes: list[Episode]
+    taken: Counter[tuple[int, int]]  # the steps with each (action, repeat)
+    columns: dict[str, float]  # the learner's own
+    held_out: dict[str, list[Episode]]
+
+
+class _Stopped(Exception):
+    pass
+
+
+def evaluation_envs(settings: TrainingSettings) -> int:
+    return min(settings.eval_episodes, _MOST_EVALUATION_ENVS)
+
+
+class Evaluator(NamedTuple):
+    learner: Learner
+    settings: TrainingSettings
+    held_out: list[HeldOut]
+    device: torch.device
+    stopping: Callable[[], bool]
+
+    def evaluate(self, seed: list[int], run_dir: Path, step: int) -> Evaluation | None:
+        """None if asked to stop. The plain network plays, as it will when tested or loaded."""
+        learner, device = self.learner, self.device
+        policy, was_training = plain_copy(learner.network, device), learner.network.training
+        try:
+            with seeded_rngs(seed, device):
+                learner.network.eval()
+                episodes, taken = self._play(policy, learner.make_games, seed)
+                evaluation = Evaluation(episodes, taken, learner.probe(), {})
+                for name, settings, _ in self.held_out:
+                    make_games = functools.partial(starting.make, settings)
+                    evaluation.held_out[name], _ = self._play(policy, make_games, seed)
+                if self.settings.eval_video:
+                    check = self._check_for_stop
+                    media.record_episode(run_dir, step, policy, self.settings, seed, device, check)
+            return evaluation
+        except _Stopped:
+            return None
+        finally:
+            learner.network.train(was_training)
+
+    def _check_for_stop(self, *_: object) -> None:
+        if self.stopping():
+            raise _Stopped
+
+    def _play(
+        self, policy: Any, make_games: Callable[[int, list[int]], Batch], seed: list[int]
+    ) -> tuple[list[Episode], Counter[tuple[int, int]]]:
+        settings, count = self.settings, self.settings.eval_episodes
+        taken: Counter[tuple[int, int]] = Counter()
+        progress = EvaluationProgress(count)
+
+        def on_step(_: Inputs, __: Any, choice: Choice, step: Step, active: np.ndarray) -> None:
+            self._check_for_stop()
+            actions, repeats = choice.arrays()
+            if repeats is None:
+                repeats = np.full(len(active), settings.frame_skip)
+            taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
+            progress.add(int(active.sum()), len(step.episodes))
+
+        epsilon = getattr(settings, "eval_epsilon", 0.0)
+        with make_games(evaluation_envs(settings), seed) as games:
+            return play(policy, games, count, self.device, epsilon, False, on_step), taken
