@@ -1,7 +1,5 @@
 """A pack: a small folder with one checkpoint's weights, which tests and loads as its run does."""
 
-import contextlib
-import io
 import os
 import re
 import shutil
@@ -17,6 +15,7 @@ from pixelplay._catalog import doom_config
 from pixelplay._catalog.game_name import IN_MEMORY
 from pixelplay._errors import UsageError
 from pixelplay._paths import nearest_existing, refuse_a_runs_own
+from pixelplay._play.recording import record_episode
 from pixelplay._run import folder, source
 from pixelplay._run.checkpoints import PACKED, read_weights
 from pixelplay._run.tables import Table, read_rows
@@ -139,9 +138,7 @@ def _record(agent: Agent, path: Path, report: dict[str, Any]) -> bool:
     """The first of the episodes that were scored."""
     how = {name: report["protocol"][name] for name in ("seed", "epsilon", "greedy")}
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            agent.play(1, video=path, **how)
+        record_episode(path, agent.network, agent.settings, **how)
     except UsageError as problem:
         warn(f"the pack has no video: {problem}")
-        path.unlink(missing_ok=True)
     return path.exists()

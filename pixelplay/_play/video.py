@@ -20,10 +20,11 @@ def check_video_name(path: Path) -> None:
 
 
 class Video:
-    def __init__(self, path: Path, frames_per_second: float) -> None:
+    def __init__(self, path: Path, frames_per_second: float, compact: bool = False) -> None:
+        """A `compact` MP4 is several times smaller, and less sharp."""
         import av  # late, so that training does without it
 
-        self._av = av
+        self._av, self._crf = av, "32" if compact else "18"
         self._path, self._suffix = path, path.suffix.lower()
         self._game_rate = Fraction(frames_per_second).limit_denominator(1001)
         self._rate = self._game_rate if self._suffix == ".mp4" else Fraction(_GIF_RATE)
@@ -38,7 +39,7 @@ class Video:
         self._stream = stream = self._container.add_stream(
             "libx264" if is_mp4 else "gif",
             rate=self._rate,
-            options={"crf": "18", "preset": "veryfast"} if is_mp4 else {},
+            options={"crf": self._crf, "preset": "veryfast"} if is_mp4 else {},
         )
         # H.264 needs even sides.
         stream.height, stream.width = (side * zoom + side * zoom % 2 for side in (height, width))

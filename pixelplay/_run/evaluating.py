@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 from pixelplay._compute.acceleration import plain_copy
+from pixelplay._errors import UsageError
 from pixelplay._games import starting
 from pixelplay._games.batch import Batch
 from pixelplay._play.evaluation import play
+from pixelplay._play.recording import record_episode, require_pictures
 from pixelplay._run import media
-from pixelplay._run.held_out import HeldOut
+from pixelplay._run.held_out import held_out_games
 from pixelplay._run.learner import Learner
 from pixelplay._run.progress import EvaluationProgress
 from pixelplay._settings.common import TrainingSettings
@@ -40,12 +42,27 @@ def evaluation_envs(settings: TrainingSettings) -> int:
     return min(settings.eval_episodes, _MOST_EVALUATION_ENVS)
 
 
-class Evaluator(NamedTuple):
-    learner: Learner
-    settings: TrainingSettings
-    held_out: list[HeldOut]
-    device: torch.device
-    stopping: Callable[[], bool]
+class Evaluator:
+    def __init__(
+        self,
+        learner: Learner,
+        settings: TrainingSettings,
+        device: torch.device,
+        stopping: Callable[[], bool],
+    ) -> None:
+        """What could not be evaluated is refused now, and not hours into the run."""
+        self.learner, self.settings, self.device, self.stopping = (
+            learner,
+            settings,
+            device,
+            stopping,
+        )
+        self.held_out = held_out_games(settings)
+        if settings.eval_video and settings.eval_every:
+            try:
+                require_pictures(settings)
+            except UsageError as problem:
+                raise UsageError(f"--eval-video: {problem}") from None
 
     def evaluate(self, seed: list[int], run_dir: Path, step: int) -> Evaluation | None:
         """None if asked to stop. The plain network plays, as it will when tested or loaded."""
@@ -60,13 +77,23 @@ class Evaluator(NamedTuple):
                     make_games = functools.partial(starting.make, settings)
                     evaluation.held_out[name], _ = self._play(policy, make_games, seed)
                 if self.settings.eval_video:
-                    check = self._check_for_stop
-                    media.record_episode(run_dir, step, policy, self.settings, seed, device, check)
+                    record_episode(
+                        media.video_path(run_dir, step),
+                        policy,
+                        self.settings,
+                        seed,
+                        self._epsilon,
+                        on_step=self._check_for_stop,
+                    )
             return evaluation
         except _Stopped:
             return None
         finally:
             learner.network.train(was_training)
+
+    @property
+    def _epsilon(self) -> float:
+        return getattr(self.settings, "eval_epsilon", 0.0)
 
     def _check_for_stop(self, *_: object) -> None:
         if self.stopping():
@@ -87,6 +114,5 @@ class Evaluator(NamedTuple):
             taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
             progress.add(int(active.sum()), len(step.episodes))
 
-        epsilon = getattr(settings, "eval_epsilon", 0.0)
         with make_games(evaluation_envs(settings), seed) as games:
-            return play(policy, games, count, self.device, epsilon, False, on_step), taken
+            return play(policy, games, count, self.device, self._epsilon, False, on_step), taken

@@ -138,11 +138,7 @@ class Logger:
         if self._settings.normalize_rewards:
             row["reward_unit"] = self._settings.reward_unit.value
         row |= self._learner.schedules() | self._metrics.close_window()
-        interval = max(_STEPS_BETWEEN_LOOKS, self._settings.steps // _MOST_LOOKS)
-        is_first = self._looked_at is None
-        if self._recent.states and (
-            is_first or final or crossed(self._looked_at or 0, step, interval)
-        ):
+        if self._recent.states and (final or self._is_time_to_look(step)):
             row |= self._look_inside(step)
         self._logs.write_progress(row)
         if self._learner.watch:
@@ -166,6 +162,12 @@ class Logger:
 
     def image(self, name: str, step: int, image: Any) -> None:
         self._logs.write_image(name, step, image)
+
+    def _is_time_to_look(self, step: int) -> bool:
+        if self._looked_at is None or step >= self._settings.steps:
+            return True
+        interval = max(_STEPS_BETWEEN_LOOKS, self._settings.steps // _MOST_LOOKS)
+        return crossed(self._looked_at, step, interval)
 
     def _look_inside(self, step: int) -> dict[str, float]:
         """Draw the network's newest input, and measure its plasticity."""

@@ -1,9 +1,8 @@
 """A run's pictures and videos: `images/NAME/step-N.png` and `videos/step-N.mp4`."""
 
-import contextlib
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,7 @@ import torch
 from PIL import Image
 
 from pixelplay._errors import UsageError
-from pixelplay._games import starting
-from pixelplay._play.evaluation import play
-from pixelplay._play.video import Video
 from pixelplay._run import folder
-from pixelplay._settings.common import TrainingSettings
 
 _STAMPED = re.compile(r"step-(\d{12})\.(png|mp4)")
 
@@ -71,38 +66,5 @@ def _as_bytes(image: Any) -> np.ndarray:
     return array[..., 0] if array.shape[2:] == (1,) else array
 
 
-def require_pictures(settings: TrainingSettings) -> None:
-    try:
-        with starting.make(settings, 1, 0, viewer=lambda _: None) as games:
-            games.step(np.array([_any_legal_action(games)]))
-    except UsageError as problem:
-        raise UsageError(f"--eval-video: {problem}") from None
-
-
-def _any_legal_action(games: Any) -> int:
-    legal = games.spec.legal(games.observation.extras[0])
-    return 0 if legal is None else int(legal.argmax())
-
-
-def record_episode(
-    run_dir: Path,
-    step: int,
-    policy: Any,
-    settings: TrainingSettings,
-    seed: list[int],
-    device: torch.device,
-    on_step: Callable[..., None],
-) -> None:
-    """The file appears only once it is whole."""
-    path = run_dir / "videos" / f"step-{step:012d}.mp4"
-    partial = path.with_name(f"recording{path.suffix}")
-    path.parent.mkdir(exist_ok=True)
-    partial.unlink(missing_ok=True)
-    try:
-        with starting.make(settings, 1, seed, lambda picture: video.add(picture)) as games:
-            video = Video(partial, games.environments[0].frames_per_second)
-            with contextlib.closing(video):
-                play(policy, games, 1, device, getattr(settings, "eval_epsilon", 0), False, on_step)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def video_path(run_dir: Path, step: int) -> Path:
+    return run_dir / "videos" / f"step-{step:012d}.mp4"

@@ -18,9 +18,8 @@ from pixelplay._compute.acceleration import accelerate, uses_bfloat16
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, NothingToDo, RunError, UsageError
-from pixelplay._run import folder, media
+from pixelplay._run import folder
 from pixelplay._run.evaluating import Evaluator
-from pixelplay._run.held_out import held_out_games
 from pixelplay._run.learner import CALIBRATION_STATES, Learner, try_out
 from pixelplay._run.logger import Logger, describe_game, introduce
 from pixelplay._run.metrics import DivergedError, Metrics
@@ -230,12 +229,7 @@ class Run:
         if settings.freeze == "encoder":
             freeze_encoder(network)
         require_savable(learner)
-        held_out = held_out_games(settings)
-        self._evaluator = Evaluator(
-            learner, settings, held_out, self.device, lambda: self._stop.requested
-        )
-        if settings.eval_video and settings.eval_every:
-            media.require_pictures(settings)
+        self._evaluator = Evaluator(learner, settings, self.device, lambda: self._stop.requested)
         if settings.dry_run:
             try_out(learner, _DRY_RUN_STEPS)
             describe_game(settings, self._origin["game"])
