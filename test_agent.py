@@ -80,8 +80,8 @@ def test(asked: dict[str, Any]) -> None:
     tune_process(settings.threads)
     agent = _agent(settings, run, asked)
 
-    if settings.pack:
-        packing.require_packable(agent)
+    if run and settings.pack:
+        packing.require_packable(agent, run)
     if settings.export:
         error = agent.export(settings.export)
         print(f"{settings.export}: onnxruntime gives PyTorch's outputs to within {error:.1e}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -52,7 +53,7 @@ def train(
         raise UsageError(f"{name} is for the command line, and train() always trains.")
     if not (on_evaluation is None or callable(on_evaluation)):
         raise UsageError(f"on_evaluation must be a function of a row, not {on_evaluation!r}.")
-    files = [config] if isinstance(config, str | os.PathLike) else config
+    files = [config] if isinstance(config, str | os.PathLike) else config or ()
     file = source.find_script(os.fspath(script))
     with _leaving_no_trace():
         module = source.import_script(file)
@@ -79,6 +80,7 @@ def _leaving_no_trace() -> Iterator[None]:
     threads, of_opencv = torch.get_num_threads(), cv2.getNumThreads()
     benchmark = torch.backends.cudnn.benchmark
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    start_method = multiprocessing.get_start_method(allow_none=True)  # which any use fixes
     console.warn_once.cache_clear()
     try:
         with (
@@ -92,6 +94,7 @@ def _leaving_no_trace() -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         cv2.setNumThreads(of_opencv)
+        multiprocessing.set_start_method(start_method, force=True)
         torch.backends.cudnn.benchmark = benchmark
 
 

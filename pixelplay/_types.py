@@ -144,6 +144,7 @@ class Environment(ABC):
     score: float = 0.0  # of the episode so far
     frames: int = 0
     variables: np.ndarray = np.zeros(0)  # numbers for the network, beside the screen
+    variable_names: tuple[str, ...] = ()  # of Doom's
     legal: np.ndarray | None = None  # [num_actions], if the game masks its actions
     endless: bool = False  # neither the game nor the user has given its episodes a time limit
     viewer: Viewer | None = None

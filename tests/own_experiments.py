@@ -104,3 +104,17 @@ def normalised(num_envs):
 
 
 three_always = functools.partial(sync, 3, "NEXT_STEP")
+
+
+def clipped_inside(num_envs):
+    def game():
+        recorded = gymnasium.wrappers.RecordEpisodeStatistics(Pays(pay=10))
+        return gymnasium.wrappers.ClipReward(recorded, 0, 1)
+
+    return gymnasium.wrappers.vector.DictInfoToList(
+        gymnasium.vector.SyncVectorEnv([game] * num_envs)
+    )
+
+
+def clipped_outside(num_envs):
+    return gymnasium.wrappers.vector.ClipReward(sync(num_envs, "NEXT_STEP"), 0, 1)

@@ -8,10 +8,11 @@ import pytest
 import yaml
 from helpers import (
     ROOT,
+    SCRIPTS,
     call,
     column,
     config,
-    every_script,
+    first_in_ci,
     make_games,
     meta,
     rows,
@@ -21,7 +22,8 @@ from helpers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from report_helpers import summary, write_run
+from own_experiments import Pays
+from report_helpers import keep_figures, summary, write_run
 
 import pixelplay
 from pixelplay import GameSettings, UsageError
@@ -61,15 +63,22 @@ def test_an_argument_comes_back_from_a_flag_and_from_a_file_as_it_was(value, tmp
 
 def test_flags_join_the_arguments_of_a_file_and_none_clears_them(tmp_path, capsys):
     file = tmp_path / "lake.yaml"
-    file.write_text("env: FrozenLake-v1\nenv-kwargs:\n  desc: [SF, FG]\n  is_slippery: true\n")
+    file.write_text(
+        "env: FrozenLake-v1\nenv-kwargs:\n"
+        "  desc: [SF, FG]\n  is_slippery: true\n  render_mode: null\n"
+    )
     succeed("train_ppo", "--print-config --env-kwargs is_slippery=false --config", file)
     printed = yaml.safe_load(capsys.readouterr().out)
-    assert printed["env_kwargs"] == {"desc": ["SF", "FG"], "is_slippery": False}
+    assert printed["env_kwargs"] == {
+        "desc": ["SF", "FG"],
+        "is_slippery": False,
+        "render_mode": None,
+    }
     succeed("train_ppo", "--print-config --env-kwargs none --config", file)
     assert yaml.safe_load(capsys.readouterr().out)["env_kwargs"] == {}
 
 
-@every_script
+@first_in_ci(SCRIPTS, count=2)
 def test_both_reach_training_evaluation_a_resume_and_a_test(script, run, tmp_path, capsys):
     short = "--wrapper 'gymnasium.wrappers.TimeLimit(max_episode_steps=3)'"
     succeed(script, PAYS, soon(script), "--env-kwargs pay=2", short, "--run-dir", run)
@@ -190,16 +199,36 @@ def test_a_search_tunes_an_argument_and_keeps_the_others(tmp_path):
     assert best["env_kwargs"] == {"length": 2, "pay": 3}
 
 
-def test_a_report_tells_them_apart(tmp_path):
+def test_a_game_cannot_change_its_arguments():
+    def game(levels):
+        return Pays(pay=levels.pop())
+
+    with make_games(game, 2, env_kwargs={"levels": [1, 2, 3]}) as games:
+        assert games.step(np.zeros(2, int)).rewards.tolist() == [3, 3]
+
+
+def test_a_sweep_varies_stacks_of_wrappers_around_a_fixed_one(capsys):
+    varied = "--vary 'wrapper=none,gymnasium.Wrapper gymnasium.wrappers.ClipReward(0, 1)'"
+    fixed = "--wrapper 'gymnasium.wrappers.DiscretizeAction(3)'"
+    succeed("sweep", "train_ppo --out runs --env Pendulum-v1 --dry-run", varied, "--", fixed)
+    counts = []
+    for line in capsys.readouterr().out.splitlines()[1:]:
+        succeed("train_ppo", line.partition(".py ")[2], "--print-config")
+        counts.append(len(yaml.safe_load(capsys.readouterr().out)["wrapper"]))
+    assert counts == [1, 3]
+
+
+def test_a_report_tells_them_apart(tmp_path, monkeypatch):
+    keep_figures(monkeypatch)
     lake = {"env": "FrozenLake-v1"}
     write_run(tmp_path / "runs/old", 1, **lake)
     write_run(tmp_path / "runs/new", 3, seed=2, env_kwargs={}, wrapper=[], **lake)
     write_run(tmp_path / "runs/dry", 5, env_kwargs={"is_slippery": False}, **lake)
     write_run(tmp_path / "runs/cut", 7, wrapper=["gymnasium.wrappers.TimeLimit(9)"], **lake)
     expected = {
-        ("env_kwargs.is_slippery=(default) wrapper=none", "2"),
-        ("env_kwargs.is_slippery=false wrapper=none", "5"),
-        ("env_kwargs.is_slippery=(default) wrapper=TimeLimit(9)", "7"),
+        ("is_slippery=(default) wrapper=none", "2"),
+        ("is_slippery=false wrapper=none", "5"),
+        ("is_slippery=(default) wrapper=TimeLimit(9)", "7"),
     }
     assert {(g, f"{float(m):g}") for g, m in summary(tmp_path, "group", "mean")} == expected
     succeed("report", "report/runs.json --out again")

@@ -47,8 +47,9 @@ def parse(script, words, monkeypatch):
             module.main(words)
     if script == "sweep" and "--" in words:
         # An example is a copy of train_dqn.py.
-        swept = parsed.value.args[0].script.replace("examples/quantile_dqn.py", "train_dqn")
-        parse(swept, words[words.index("--") + 1 :], monkeypatch)
+        for name in parsed.value.args[0].scripts:
+            swept = name.replace("examples/quantile_dqn.py", "train_dqn")
+            parse(swept, words[words.index("--") + 1 :], monkeypatch)
     return vars(parsed.value.args[0])
 
 

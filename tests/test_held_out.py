@@ -1,5 +1,8 @@
 """Games that a run is evaluated on and does not train on, and their place in a report."""
 
+import functools
+
+import numpy as np
 import pytest
 from helpers import (
     ROOT,
@@ -15,11 +18,13 @@ from helpers import (
     succeed,
     weights,
 )
+from own_experiments import Pays
 from report_helpers import keep_figures, write_run
 
 from pixelplay import TrainingSettings
 from pixelplay._run.held_out import held_out_games
 from pixelplay._run.tensor_files import read_tensors
+from pixelplay.scripts import envs
 
 OWN = ROOT / "tests/own_experiments.py"
 PAYS = f"--env {OWN}:Pays --num-envs 2 --steps 60 --seed 1 --eval-episodes 2 --threads 1"
@@ -90,3 +95,25 @@ def test_a_report_has_the_gap_of_each_seed(tmp_path, monkeypatch):
     assert (row["held_out_env"], figures) == ("a(b=1, c=2)", [15, 11, 4, 2, 6])
     assert list(drawn["held-out"].axes[0].lines[0].get_xdata()) == [15, 11]
     assert list(drawn["held-out-steps"].axes[0].lines[0].get_ydata()[[0, -1]]) == [9, 4]
+
+
+def test_functions_of_one_name_are_different_games():
+    others = [functools.partial(Pays, pay=pay) for pay in (2, 3)]
+    settings = TrainingSettings(env=Pays, env_kwargs={"pay": 5}, eval_env=others)
+    found = {}
+    for game in held_out_games(settings):
+        with envs.make(game.settings, 1, 0) as games:
+            found[game.name] = games.step(np.zeros(1, int)).rewards[0]
+    assert found == {"python:Pays": 2, "python:Pays #2": 3}
+
+
+def test_a_report_does_not_pool_two_versions_of_a_held_out_game(tmp_path, monkeypatch):
+    for seed in (1, 2):
+        (tmp_path / "other.py").write_text(
+            f"from own_experiments import Pays\ndef make(): return Pays(pay={seed})"
+        )
+        flags = f"--eval-env other.py:make --rollout 8 --seed {seed} --run-dir runs/{seed}"
+        succeed("train_ppo", PAYS, flags)
+    keep_figures(monkeypatch)
+    succeed("report", "runs --out report")
+    assert column(tmp_path / "report", "held-out", "held_out") == [5, 10]

@@ -151,9 +151,11 @@ def test_json_has_no_nan(run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("every", [100, 1000])
 def test_the_end_of_training_is_saved_before_its_evaluation(every, run, monkeypatch):
-    saved, evaluate = [], running.evaluate
+    saved, evaluate = [], running.Evaluator.evaluate
     monkeypatch.setattr(
-        running, "evaluate", lambda *rest: saved.append(meta(run)["step"]) or evaluate(*rest)
+        running.Evaluator,
+        "evaluate",
+        lambda *rest: saved.append(meta(run)["step"]) or evaluate(*rest),
     )
     train("train_dqn", run, f"--steps 200 --eval-every {every} --eval-episodes 1")
     assert saved[-1] == 200

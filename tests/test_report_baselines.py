@@ -107,8 +107,8 @@ def test_the_readmes_figures_are_like_for_like(tmp_path):
     ours, theirs = (r["value"] for r in rows(tmp_path / "o", "aggregates") if "IQM" in r.values())
     readme = " ".join((ROOT / "README.md").read_text().split())
     assert f"{float(ours):.2f}" == "0.48"
-    assert "interquartile mean of 0.48" in readme
-    assert f"Dopamine's Rainbow has {float(theirs):.2f}" in readme
+    assert "of the training scores | Rainbow: **0.48**" in readme
+    assert f"Dopamine's Rainbow: {float(theirs):.2f}" in readme
     assert "estimated" in (tmp_path / "o/games.tex").read_text()
 
 

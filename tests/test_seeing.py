@@ -71,7 +71,7 @@ def test_a_stack_is_drawn_as_tiles_and_a_vector_as_bars():
     assert input_picture(stack[:3], True)[42, 42].tolist() == [50, 100, 150]
     bars = input_picture(np.array([1, 0, -3], np.float32), False)
     lit = (bars != bars[0, 0]).any(2)[:, ::64]
-    assert (lit[:48].sum(0).tolist(), lit[48:].sum(0).tolist()) == ([24, 0, 0], [0, 0, 36])
+    assert (lit[:48].sum(0).tolist(), lit[48:].sum(0).tolist()) == ([24, 0, 0], [1, 1, 36])
 
 
 def test_the_dormant_share_counts_units_of_every_layer():

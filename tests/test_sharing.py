@@ -51,7 +51,8 @@ def test_a_pack_plays_as_its_run_and_its_card_trains_it_again(run, tmp_path, cap
     capsys.readouterr()
     assert call("train_ppo", "--resume pack --steps 1k") == 2
     assert call("test_agent", run, "--pack pack") == 2
-    assert re.search(r"is a pack.*\n.*is not empty", capsys.readouterr().err)
+    assert call("test_agent", run, "--pack other --max-episode-frames 10") == 2
+    assert re.search(r"is a pack.*\n.*is not empty.*\n.*trained on", capsys.readouterr().err)
 
 
 def test_a_pack_carries_the_users_code_which_another_user_must_name(tmp_path, monkeypatch):
@@ -68,7 +69,9 @@ def test_a_pack_carries_the_users_code_which_another_user_must_name(tmp_path, mo
     own = {"env_kwargs": {"a": "`x`"}, "wrapper": "work/wrap.py:same", "resolution": "12x12"}
     own |= {"env": "work/game.py:make", "network": "work/batch_norm_encoder.py:make"}
     pixelplay.train("work/quantile_dqn.py", steps=8, replay_size=100, run_dir="run", **own)
+    (work / "wrap.py").write_text("def same(game): return game")
     report = scores(tmp_path, "run --pack pack")
+    assert "and that score: `code/wrap.py`" in (tmp_path / "pack/README.md").read_text()
     shutil.rmtree(work)
     pack = (tmp_path / "pack").rename(tmp_path / "received")
     assert not any(str(tmp_path).encode() in content for content in contents(pack).values())

@@ -1,5 +1,6 @@
 """`pixelplay.train`, in a program and in a notebook."""
 
+import multiprocessing
 import os
 import random
 import signal
@@ -17,6 +18,7 @@ from own_experiments import Pays
 
 import pixelplay
 from pixelplay import UsageError
+from pixelplay._catalog.game_name import GameName
 
 SMALL = {"num_envs": 2, "seed": 1, "eval_episodes": 2, "threads": 1}
 PPO = SMALL | {"steps": 64, "rollout": 8, "normalize_input": False}
@@ -26,6 +28,7 @@ def _state_of_process():
     streams = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     tuning = torch.get_num_threads(), cv2.getNumThreads(), torch.backends.cudnn.benchmark
+    tuning += (multiprocessing.get_start_method(allow_none=True),)
     return streams, handlers, tuning, dict(os.environ), list(sys.path), torch.is_grad_enabled()
 
 
@@ -39,6 +42,7 @@ def test_it_gives_the_command_lines_run_twice_and_leaves_no_trace(script, tmp_pa
     torch.set_num_threads(2)
     cv2.setNumThreads(2)
     torch.backends.cudnn.benchmark = False
+    multiprocessing.set_start_method(None, force=True)
     before = _state_of_process()
     first, second = (pixelplay.train(script, **settings) for _ in range(2))
     assert _state_of_process() == before
@@ -134,3 +138,11 @@ def test_the_notebook_runs_in_a_kernel_and_so_do_workers(tmp_path, monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("%|" in output.get("text", "") for output in outputs)
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_closures_over_other_values_are_other_games():
+    def maker(pay):
+        return lambda: Pays(pay=pay)
+
+    first, again, other = (GameName.of_function(maker(pay)).hashes() for pay in (1, 1, 100))
+    assert first == again != other

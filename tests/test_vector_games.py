@@ -55,8 +55,20 @@ def test_ale_pys_own_steps_together():
 
 @pytest.mark.parametrize(
     ("factory", "cause"),
-    [("three_always", "must take the argument num_envs"), ("normalised", "NormalizeObservation")],
+    [
+        ("three_always", "must take the argument num_envs"),
+        ("normalised", "NormalizeObservation"),
+        ("clipped_outside", "hides its scores"),
+    ],
 )
 def test_one_that_cannot_be_played_rightly_is_refused(factory, cause, capsys):
     assert call("train_ppo", f"--env {OWN}:{factory}") == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("wrapper", ["none", "gymnasium.Wrapper"])
+def test_a_score_that_is_recorded_inside_a_vector_is_the_score(wrapper):
+    settings = TrainingSettings(env=f"{OWN}:clipped_inside", num_envs=2, wrapper=wrapper)
+    with envs.make_for_training(settings, [1]) as games:
+        episodes = [each for _ in range(10) for each in games.step(np.zeros(2, int)).episodes]
+    assert [each.score for each in episodes] == [50] * 4

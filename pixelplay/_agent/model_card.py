@@ -12,6 +12,7 @@ from pixelplay._settings.common import describe_protocol
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.layers import describe_chosen, make_settings
 from pixelplay._settings.presets import presets_of
+from pixelplay._system.console import plural
 from pixelplay._system.user_code import names_code
 
 VIDEO = "replay.mp4"
@@ -24,6 +25,7 @@ def write(
     code: Record,
     report: dict[str, Any],
     has_video: bool,
+    edited: list[str],
 ) -> str:
     """`config` and `code` are the pack's, whose paths are its own."""
     game, script = re.split(r"[/\\]", config["env"])[-1], meta["script"]
@@ -49,8 +51,10 @@ def write(
         f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
         f"# {_code(script)} on {_code(game)}",
         f"A pixelplay agent, after {agent.step:,} steps. It scores **{score}** (mean and standard "
-        f"deviation) over {len(report['episodes']):,} episodes from seed {how['seed']}, at epsilon "
-        f"{how['epsilon']:g}{', greedy' * how['greedy']}. Its protocol is {_code(protocol)}.",
+        f"deviation) over {plural(len(report['episodes']), 'episode')} from seed {how['seed']}, "
+        f"at epsilon {how['epsilon']:g}{', greedy' * how['greedy']}. "
+        f"Its protocol is {_code(protocol)}.",
+        f"Edited between training and that score: {', '.join(map(_code, edited))}." * bool(edited),
         f"[The first of those episodes]({VIDEO})" * has_video,
         f"To score it, in this folder{caution}:",
         _block(["pixelplay", "test_agent", ".", *named]),

@@ -18,10 +18,13 @@ from pixelplay._paths import nearest_existing, refuse_a_runs_own
 from pixelplay._play.recording import record_episode
 from pixelplay._run import folder, source
 from pixelplay._run.checkpoints import PACKED, read_weights
+from pixelplay._run.edits import Edits
+from pixelplay._run.resolving import is_unchanged
 from pixelplay._run.tables import Table, read_rows
 from pixelplay._run.tensor_files import write_tensors
-from pixelplay._settings.fields import recorded
-from pixelplay._settings.files import PACKED_CODE
+from pixelplay._settings.common import GameSettings
+from pixelplay._settings.fields import declared, recorded
+from pixelplay._settings.files import PACKED_CODE, parse_mapping, read_mapping
 from pixelplay._system.console import say, warn
 
 _OF_THIS_MACHINE: dict[str, Any] = {
@@ -41,9 +44,17 @@ def require_room(target: Path) -> None:
         raise UsageError(f"cannot write to {target}. Choose another --pack.")
 
 
-def require_packable(agent: Agent) -> None:
+def require_packable(agent: Agent, run: Path) -> None:
     if agent.settings.env.startswith(IN_MEMORY):
         raise UsageError("a pack needs its game in a file: add --env FILE.py:NAME.")
+    known, config = declared(GameSettings), run / folder.CONFIG
+    texts = {name: text for name, text in read_mapping(config).items() if name in known}
+    for name, trained in parse_mapping(texts, GameSettings, config).items():
+        if not is_unchanged(name, getattr(agent.settings, name), trained):
+            raise UsageError(
+                f"a pack has the game that its agent trained on, and {known[name].flag} differs. "
+                "Leave it out."
+            )
 
 
 def write_pack(
@@ -82,7 +93,8 @@ def write_pack(
         _copy_evaluations(run, pack, agent.step)
 
         has_video = _record(agent, pack / model_card.VIDEO, report)
-        card = model_card.write(meta, agent, config, code, report, has_video)
+        edited = [code[role]["file"] for role in Edits(run, meta, code).users if role in code]
+        card = model_card.write(meta, agent, config, code, report, has_video, edited)
         (pack / "README.md").write_text(card, encoding="utf-8")
         pack.replace(target)
     size = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())

@@ -9,6 +9,7 @@ from typing import Any
 from pixelplay._system.console import warn
 
 _SWITCHES = {"true": True, "false": False}
+_LOOK_ALIKES = ("yes", "no", "on", "off", "none", "null", "inf", "nan")
 _NOT_A_LITERAL = (ValueError, TypeError, SyntaxError, MemoryError, RecursionError)
 
 
@@ -36,7 +37,7 @@ class Arguments(dict[str, Any]):
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, str):
-        return literal(value) == value
+        return literal(value) == value and value.lower() not in _LOOK_ALIKES
     return value is None or isinstance(value, int | float)
 
 
@@ -81,15 +82,17 @@ def parse_pairs(pairs: Iterable[str]) -> Arguments:
                 f"{pair} is no Python literal, so the game gets it as text. Spaces part the "
                 f"arguments, and a list of texts is \"{key}=['a', 'b']\"."
             )
+        elif value == text.strip() and value.lower() in _LOOK_ALIKES:
+            warn(f"{pair} gives the game text. The other words are true, false and None.")
     return Arguments(sorted(found.items()))
 
 
-def split_outside_brackets(text: str) -> list[str]:
-    """At the commas that are in no brackets or quotes."""
+def split_outside_brackets(text: str, mark: str = ",") -> list[str]:
+    """At the marks that are in no brackets or quotes."""
     parts, depth = [""], 0
     for token in re.findall(r"""(?s)'[^']*'|"[^"]*"|.""", text):
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        if token == "," and not depth:
+        if token == mark and not depth:
             parts.append("")
         else:
             parts[-1] += token

@@ -1,6 +1,7 @@
 """Making a Gymnasium environment from an id or from a user's `file.py:factory`."""
 
 import contextlib
+import copy
 import importlib
 import importlib.metadata
 import importlib.util
@@ -28,8 +29,8 @@ def _factory_of(name: GameName) -> Callable[..., Any] | None:
         return name.function
     if name.startswith(IN_MEMORY):
         raise UsageError(
-            f"the game {name} was a function in a Python program. Give it again, as "
-            f"env={name.removeprefix(IN_MEMORY)} or as --env FILE.py:NAME."
+            f"the game {name} was a function in a Python program. Give that function again, "
+            "or put it in a file and give FILE.py:NAME."
         )
     return user_function(name, "--env")
 
@@ -43,7 +44,7 @@ def _from_factory(name: GameName, factory: Callable[..., Any], render: bool, cou
     ours: dict[str, Any] = {"num_envs": count} | ({"render_mode": "rgb_array"} if render else {})
     ours = {keyword: value for keyword, value in ours.items() if _takes(factory, keyword)}
     try:
-        env = factory(**name.arguments | ours)
+        env = factory(**copy.deepcopy(name.arguments) | ours)
     except Exception as error:
         raise UsageError(f"{name} failed: {type(error).__name__}: {error}") from None
     if isinstance(env, gymnasium.Env):
@@ -129,11 +130,11 @@ def _from_id(name: GameName, render: bool, other_games: Iterable[str]) -> gymnas
         with GlobalStreams(0):  # as a user's file is imported
             _register(name)
         arguments: dict[str, Any] = {"disable_env_checker": True} | name.arguments
-        env = gymnasium.make(str(name), **arguments)
+        env = gymnasium.make(str(name), **copy.deepcopy(arguments))
         if render and "rgb_array" in (env.metadata or {}).get("render_modes", ()):
             env.close()
             arguments["render_mode"] = "rgb_array"
-            env = gymnasium.make(str(name), **arguments)
+            env = gymnasium.make(str(name), **copy.deepcopy(arguments))
     except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound):
         _refuse_old_gym_id(name)
         hint = suggestion(name, [*other_games, *gymnasium.registry])
@@ -178,7 +179,7 @@ def load_gym_env(name: str, render: bool = False, other_games: Iterable[str] = (
         converted.seed = lambda seed=None: None
     env = with_doom_timeout(env)
     # So that runs under different wrappers have scores that compare.
-    return wrap(OwnScore(env), name.wrappers) if name.wrappers else env
+    return wrap(OwnScore(env, heeds_records=True), name.wrappers) if name.wrappers else env
 
 
 def checked_reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, dict[str, Any]]:

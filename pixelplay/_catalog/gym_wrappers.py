@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
 
 from pixelplay._running_statistics import moments_of
@@ -40,11 +41,20 @@ def score_wrapper(env: gymnasium.Env) -> Any:
     return found[-1] if found else None
 
 
+def recorded_score(info: Any) -> Any:
+    record = info.get("episode") if isinstance(info, dict) else None
+    return record.get("r") if isinstance(record, dict) else None
+
+
 class OwnScore(gymnasium.Wrapper):
     """Adds up the rewards that pass through it."""
 
     score, over, resets = 0.0, False, 0
     earlier = 0.0  # the scores before its resets, since this was last set
+
+    def __init__(self, env: gymnasium.Env, heeds_records: bool = False) -> None:
+        super().__init__(env)
+        self.heeds_records = heeds_records  # of a wrapper beneath it that is out of reach
 
     def __getattr__(self, name: str) -> Any:
         """A wrapper above it may have been written to lie on the game itself."""
@@ -61,6 +71,8 @@ class OwnScore(gymnasium.Wrapper):
         result = self.env.step(action)
         self.score += float(result[1].item() if hasattr(result[1], "item") else result[1])
         self.over = bool(result[2] or result[3])
+        if self.heeds_records and self.over and (score := recorded_score(result[4])) is not None:
+            self.earlier, self.score = 0.0, float(np.asarray(score).item())
         return result
 
 

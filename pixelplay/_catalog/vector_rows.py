@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers import vector as vector_wrappers
 
 from pixelplay._errors import UsageError
+from pixelplay._system.console import warn_once
 
 _OF_GYMNASIUM = (SyncVectorEnv, AsyncVectorEnv)
 
@@ -30,6 +31,7 @@ class Copies:
             )
         self.mode = AutoresetMode(mode)
         _refuse_normalizers(vector, name)
+        _check_rewards(vector, name)
         # Others, such as Gymnasium's native CartPole, ignore a mask and reset every copy.
         obeys_masks = isinstance(vector.unwrapped, (*_OF_GYMNASIUM, ale_py.AtariVectorEnv))
         self.resets_by_copy = obeys_masks or self.mode is AutoresetMode.DISABLED
@@ -40,11 +42,12 @@ class Copies:
         self._latest: list[tuple[Any, dict[str, Any]]] = []
         self._closed = False
 
-    def _rows(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-        if self._has_recorder:  # a reset of one copy may clear its sums for all
-            infos = {key: value for key, value in infos.items() if key != "episode"}
-        space, count = self.vector.single_observation_space, self.vector.num_envs
-        return [(_row(space, observations, i), _info_of(infos, i)) for i in range(count)]
+    def _rows(self, observations: Any, infos: Any) -> list[tuple[Any, dict[str, Any]]]:
+        space, indices = self.vector.single_observation_space, range(self.vector.num_envs)
+        own = [dict(infos[i]) if isinstance(infos, list) else _info_of(infos, i) for i in indices]
+        for info in own if self._has_recorder else ():
+            info.pop("episode", None)  # a reset of one copy may clear its sums for all
+        return [(_row(space, observations, index), own[index]) for index in indices]
 
     def reset(self, index: int, seed: int | None) -> tuple[Any, dict[str, Any]]:
         """The first call starts every copy, from its seed."""
@@ -126,6 +129,21 @@ def _refuse_normalizers(vector: VectorEnv, name: str) -> None:
                 f"the vector environment of {name} has {wrapper}, whose statistics cannot be saved "
                 f"from there. Take it out, and add --wrapper gymnasium.wrappers.{wrapper}."
             )
+
+
+def _check_rewards(vector: VectorEnv, name: str) -> None:
+    """A score is the sum of a copy's rewards."""
+    for layer in _layers(vector):
+        if isinstance(layer, gymnasium.vector.VectorRewardWrapper):
+            raise UsageError(
+                f"the vector environment of {name} is under {type(layer).__name__}, which hides "
+                "its scores. Take it out, and give --reward-clip, --reward-scale or a --wrapper."
+            )
+    if isinstance(vector.unwrapped, ale_py.AtariVectorEnv):
+        warn_once(
+            "AtariVectorEnv clips its rewards, and so these scores, unless it has "
+            "reward_clipping=False. An Atari game by its name has raw scores."
+        )
 
 
 def _row(space: gymnasium.Space, batch: Any, index: int) -> Any:

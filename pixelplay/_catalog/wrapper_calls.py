@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from pixelplay._catalog.arguments import expression
+from pixelplay._catalog.arguments import expression, split_outside_brackets
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.user_code import find_function
@@ -69,8 +69,15 @@ class WrapperCall(NamedTuple):
         return found
 
 
-def canonical(text: str) -> str:
-    return str(WrapperCall.parse(text))
+def canonical(text: str) -> list[str]:
+    """Of one call, or of several with spaces between them, as a sweep's values have."""
+    calls: list[str] = []
+    begun = ""
+    for word in split_outside_brackets(text.strip(), " "):
+        begun = f"{begun} {word}".strip()
+        if _CALL.fullmatch(begun):  # or else it is a path with a space
+            calls, begun = [*calls, begun], ""
+    return [str(WrapperCall.parse(call)) for call in (*calls, *filter(None, [begun]))]
 
 
 def wrap(env: gymnasium.Env, wrappers: Iterable[str]) -> gymnasium.Env:

@@ -126,6 +126,7 @@ class Doom(Environment):
         self.num_actions = len(self._actions)
         names = [variable.name for variable in game.get_available_game_variables()]
         names = names if settings.game_variables else []
+        self.variable_names = tuple(names)
         self._scales = np.array(
             settings.variable_scales or [*map(doom_config.default_scale, names)]
         )

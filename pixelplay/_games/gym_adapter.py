@@ -128,11 +128,11 @@ class Gymnasium(Environment):
         return Outcome(total, bool(terminated), bool(truncated))
 
     def _count_score(self, reward: float, over: bool) -> None:
-        recorded = self._info.get("episode") if over and isinstance(self._info, dict) else None
+        recorded = gym_wrappers.recorded_score(self._info) if over else None
         if self._own_score:
             self.score = self._checked_reward(self._own_score.earlier + self._own_score.score)
-        elif isinstance(recorded, dict) and "r" in recorded:  # by a wrapper that is out of reach
-            self.score = self._checked_reward(recorded["r"])
+        elif recorded is not None:  # by a wrapper that is out of reach
+            self.score = self._checked_reward(recorded)
         else:
             self.score += reward
 

@@ -40,7 +40,8 @@ class VectorBackend(LocalBackend):
         copies.close()
         warn_once(
             f"each copy of the game is a vector environment of its own, with num_envs=1, because "
-            f"{reason}. That is slower, and no less right."
+            f"{reason}. That is slower, and if the factory's copies differ, only its first is "
+            "played."
         )
         return None
 

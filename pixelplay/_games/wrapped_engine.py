@@ -67,7 +67,7 @@ class WrappedEngine(Gymnasium):
         except UsageError:
             env.close()
             raise
-        self.endless = False
+        self.endless, self.variable_names = False, engine.variable_names
 
     def _read_protocol(self) -> None:
         """A wrapper's own TimeLimit counts steps, and stands beside the protocol's cap."""

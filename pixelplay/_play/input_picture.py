@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 _BACKGROUND, _POSITIVE, _NEGATIVE = (24, 26, 32), (86, 180, 233), (230, 159, 0)
+_AXIS = 110, 110, 110
 _BARS_SIZE = 96, 192
 _LEAST_SIDE = 84  # of a tile; a smaller one is enlarged by a whole factor
 _GAP = 2
@@ -35,9 +36,12 @@ def input_picture(stack: np.ndarray, color: bool) -> np.ndarray:
 def _bars(vector: np.ndarray) -> np.ndarray:
     """Each is x / (1 + |x|) long, so that its scale holds still from step to step."""
     height, width = _BARS_SIZE
-    lengths = (vector / (1 + np.abs(vector))).repeat(max(1, width // len(vector)))
+    bars = (vector / (1 + np.abs(vector)))[:, None].repeat(max(1, width // len(vector)), 1)
+    bars[:, 1 + 3 * bars.shape[1] // 4 :] = 0  # a gap, where there is room
+    lengths = bars.ravel()
     levels = np.linspace(1, -1, height)[:, None]
     picture = np.full((height, len(lengths), 3), _BACKGROUND, np.uint8)
+    picture[height // 2] = _AXIS
     picture[(levels > 0) & (levels <= lengths)] = _POSITIVE
     picture[(levels < 0) & (levels >= lengths)] = _NEGATIVE
     return picture

@@ -75,7 +75,9 @@ def _aggregates(aggregates: Aggregates, styles: Styles) -> Iterator[Drawing]:
     colors = {label: styles.get(label, {}).get("color", "0.15") for label in aggregates.summaries}
     names = list(next(iter(aggregates.summaries.values())))
     figure, panels = make_panels(names)
-    figure.set_figheight(1.05 + 0.4 * len(colors))
+    headings = [wrapped(comparison.heading(label), 36) for label in colors]
+    lines = max(2, *(heading.count("\n") + 1 for heading in headings))
+    figure.set_figheight(1.05 + 0.2 * lines * len(colors))
     for axes, name in zip(panels, names, strict=True):
         for row, (label, intervals) in enumerate(aggregates.summaries.items()):
             value, low, high = intervals[name]
@@ -84,7 +86,6 @@ def _aggregates(aggregates: Aggregates, styles: Styles) -> Iterator[Drawing]:
         axes.use_sticky_edges = False
         axes.set(yticks=[], xlabel=score)
         axes.spines["left"].set_visible(False)
-    headings = [wrapped(comparison.heading(label), 36) for label in colors]
     panels[0].set_yticks(-np.arange(len(colors)), headings)
     games = (
         f"{comparison.footnote} Over {', '.join(aggregates.games)}, with 95% stratified bootstrap "
@@ -125,7 +126,7 @@ def _held_out(gaps: list[Gap], styles: Styles) -> Iterator[Drawing]:
             axes.plot(scores, [row + shift] * len(scores), **small)
     for axes in panels:
         is_first = axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-        names = [wrapped(label, 30) if is_first else "" for label in labels]
+        names = [wrapped(label, 36) if is_first else "" for label in labels]
         axes.set_yticks(-np.arange(len(labels)), names)
         axes.set(xlabel="last evaluation", ylim=(0.4 - len(labels), 0.6))
         axes.grid(axis="x", alpha=0.25)

@@ -1,5 +1,6 @@
 """How much worse the runs do on their held-out games than on those that they trained on."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Gap(NamedTuple):
 
 
 def find(study: Study) -> list[Gap]:
+    _tell_versions_apart(study)
     gaps = []
     for game in study.games:
         for label, runs in study.on(game).items():
@@ -62,3 +64,14 @@ def find(study: Study) -> list[Gap]:
                         f"evaluated on {name} at their end."
                     )
     return gaps
+
+
+def _tell_versions_apart(study: Study) -> None:
+    """A held-out game whose file was edited between runs is two games."""
+    versions = {item for run in study.runs for item in run.held_out_versions.items()}
+    counts = Counter(name for name, _ in versions)
+    for run in study.runs:
+        run.held_out = {
+            f"{name}@{run.held_out_versions.get(name)}" if counts[name] > 1 else name: points
+            for name, points in run.held_out.items()
+        }

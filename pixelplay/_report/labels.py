@@ -63,7 +63,8 @@ def labels_of(records: list[Record]) -> list[str]:
 def _part(record: Record, key: str) -> str:
     value = _value(record, key)
     if key.startswith(ARGUMENT):  # whose 1 and 1.0, or none and null, may be different games
-        return f"{key}={value}"
+        short = key.removeprefix(ARGUMENT)
+        return f"{key if short in record.settings else short}={value}"
     return f"{key}={_spelt(value).replace('gymnasium.wrappers.', '')}"
 
 

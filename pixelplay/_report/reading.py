@@ -224,6 +224,7 @@ def _read_run(
         actions=np.nan_to_num(actions[actions[:, 0] == step, 1:]).astype(int).tolist(),
         evaluations=evaluations.tolist(),
         held_out=_held_out(run),
+        held_out_versions=meta.get("held_out", {}),
         metrics={key: curve for key in metrics if (curve := _metric(run, key, end))},
         means={
             str(window): measures.trailing_means(episodes, window, end, int(step))

@@ -32,6 +32,7 @@ class Record:
     actions: list[list[int]]  # of the last evaluation: action, repeat, count
     evaluations: list[list[float]] = field(default_factory=list)  # step, seconds, score
     held_out: dict[str, list[list[float]]] = field(default_factory=dict)  # likewise, by game
+    held_out_versions: dict[str, str] = field(default_factory=dict)  # hashes of their files
     metrics: dict[str, list[list[float]]] = field(default_factory=dict)  # step, seconds, value
     # By a number of steps: step, seconds, and the training episodes' mean over so many before it.
     means: dict[str, list[list[float]]] = field(default_factory=dict)

@@ -1,10 +1,12 @@
 """The games that a run is evaluated on, and does not train on."""
 
 import itertools
+import re
 from typing import Any, NamedTuple
 
 from pixelplay._atari_names import find_rom
 from pixelplay._catalog.arguments import Arguments
+from pixelplay._catalog.game_name import GameName
 from pixelplay._errors import UsageError
 from pixelplay._games import starting
 from pixelplay._settings.common import GameSettings, TrainingSettings
@@ -20,16 +22,24 @@ class HeldOut(NamedTuple):
     settings: Any
     facts: dict[str, Any]
 
+    @property
+    def version(self) -> str:
+        """Of its files."""
+        return "+".join(sorted(digest[:8] for digest in self.facts.get("files", {}).values()))
+
 
 def held_out_games(settings: TrainingSettings) -> list[HeldOut]:
     """Each is checked to fit the trained game's network."""
     if not (settings.eval_every and (settings.eval_env or settings.eval_env_kwargs)):
         return []
     trained = describe_chosen(type(settings), vars(settings)).read_as(settings.observation)
-    games = []
-    for name in dict.fromkeys(settings.eval_env or [settings.env]):
+    games: list[HeldOut] = []
+    names = settings.eval_env or [settings.env]
+    for name in {(name, id(GameName.of(name).function)): name for name in names}.values():
         changed = ", ".join(settings.eval_env_kwargs.pairs)
         label = f"{name}({changed})" if changed else str(name)
+        if namesakes := sum(game.settings.env == name for game in games):  # such as two lambdas
+            label += f" #{namesakes + 1}"
         try:
             games.append(HeldOut(label, *_settings_for(name, settings, trained)))
             _require_fit(games[-1], settings, trained)
@@ -45,7 +55,9 @@ def _settings_for(
     kind, known = type(settings), declared(type(settings))
     values: Values = {each: getattr(settings, each) for each in known}
     roms = find_rom(name), find_rom(trained.name)
-    if not (trained.answers_to(name) or (roms[0] and roms[1] and roms[0].id == roms[1].id)):
+    functions = GameName.of(name).function, GameName.of(settings.env).function
+    is_own_game = name.lower() == trained.name.lower() and functions[0] is functions[1]
+    if not (is_own_game or (roms[0] and roms[1] and roms[0].id == roms[1].id)):
         values |= {each: known[each].default for each in _OF_ONE_GAME}
     asked: Values = {"env": name}
     if trained.readings:  # a Gymnasium game
@@ -59,6 +71,8 @@ def _settings_for(
         applies = game.family in (entry.rules.families or FAMILIES)
         if (is_own and is_default) or entry.rules.launch or not applies:
             del values[each]
+    if "max_episode_steps" in settings.eval_env_kwargs:
+        values.pop("max_episode_frames", None)
     values = {
         each: value
         for each, value in values.items()
@@ -67,6 +81,11 @@ def _settings_for(
     statistics = settings.running_statistics
     made = make_settings(kind, game, asked, values, presets=None, running_statistics=statistics)
     return made, game.facts
+
+
+def _parts_seen(facts: dict[str, Any]) -> str:
+    """Less the size of a screen, which is resized."""
+    return re.sub(r" of \d+x\d+", "", facts.get("sees", "a screen"))
 
 
 def _require_fit(game: HeldOut, settings: TrainingSettings, trained: GameInfo) -> None:
@@ -78,12 +97,15 @@ def _require_fit(game: HeldOut, settings: TrainingSettings, trained: GameInfo) -
             [games.environments[0].action_name(each) for each in range(games.spec.num_actions)]
             for games in (theirs, ours)
         ]
+        variables = [games.environments[0].variable_names for games in (theirs, ours)]
     advice = " --full-action-space gives all Atari games the same." * (trained.family == "atari")
     for what, own, needed, more in (
         ("the observation's shape", theirs.spec.stack_shape, ours.spec.stack_shape, ""),
         ("the number of actions", theirs.spec.num_actions, ours.spec.num_actions, advice),
         ("the number of extras", theirs.spec.num_extras, ours.spec.num_extras, ""),
         ("the observation's type", theirs.spec.dtype.__name__, ours.spec.dtype.__name__, ""),
+        ("the observation", *map(_parts_seen, (game.facts, trained.facts)), ""),
+        ("the list of game variables", *variables, " --no-game-variables leaves them out."),
         *(("an action", *pair, advice) for pair in itertools.zip_longest(*actions)),
     ):
         if own != needed:

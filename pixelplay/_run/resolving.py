@@ -250,6 +250,17 @@ def _for_new_run(settings_class: type, saved: Values, asked: Values, source: Pat
     }
 
 
+def is_unchanged(name: str, now: Any, saved: Any) -> bool:
+    """Of a setting, whose files may have moved."""
+    if name == "env":
+        return same_game(now, saved)
+    if name == "network" and names_code(saved):  # its outputs are checked
+        return now.rpartition(":")[2] == saved.rpartition(":")[2]
+    if name == "wrapper":
+        now, saved = ([call.split(".py:", 1)[-1] for call in calls] for calls in (now, saved))
+    return now == saved
+
+
 def _check_resumable(
     settings_class: type, saved: Values, asked: Values, source: Path, game: GameInfo
 ) -> None:
@@ -261,14 +272,9 @@ def _check_resumable(
     for name, entry in declared(settings_class).items():
         if not entry.rules.fixed or name not in asked or name not in saved:
             continue
-        same = over(saved, asked)[name] == saved[name]
-        if name == "env":
-            same = game.answers_to(saved[name])
-        elif name == "network" and names_code(saved[name]):  # it may have moved
-            same = asked[name].rpartition(":")[2] == saved[name].rpartition(":")[2]
-        elif name == "wrapper":
-            now, before = ([w.split(".py:", 1)[-1] for w in each[name]] for each in (asked, saved))
-            same = now == before
+        same = is_unchanged(
+            name, game.name if name == "env" else over(saved, asked)[name], saved[name]
+        )
         if not same and (name, asked[name]) != ("observation", "auto"):
             raise UsageError(
                 f"{entry.flag} cannot change on resume: {source} has {plain(saved[name])}, "

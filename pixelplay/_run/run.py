@@ -230,6 +230,8 @@ class Run:
             freeze_encoder(network)
         require_savable(learner)
         self._evaluator = Evaluator(learner, settings, self.device, lambda: self._stop.requested)
+        if held_out := self._evaluator.held_out:
+            self._origin["held_out"] = {game.name: game.version for game in held_out}
         if settings.dry_run:
             try_out(learner, _DRY_RUN_STEPS)
             describe_game(settings, self._origin["game"])

@@ -82,6 +82,7 @@ class Store:
             changed |= self._changed_files(origin["game"].get("files", {}), code)
             changed |= self._changed_scoring(origin["game"])
             self._meta["game"] = origin["game"] or self._meta.get("game", {})
+            self._note_held_out(origin.get("held_out", {}))
             self._meta["resumes"].append({"step": counts.step, "changed": changed, **launch})
         else:
             # Again, now that no other job can be starting here.
@@ -162,6 +163,15 @@ class Store:
             "so those logged before may not compare, and `best` is chosen afresh."
         )
         return {"scored_beneath": {"from": before, "to": now}}
+
+    def _note_held_out(self, versions: dict[str, str]) -> None:
+        for name, version in versions.items():
+            before = self._meta.setdefault("held_out", {}).get(name, version)
+            if before != version:
+                warn(
+                    f"the held-out game {name} has changed, so its earlier scores may not compare."
+                )
+            self._meta["held_out"][name] = version
 
     def _warn_of(self, changed: dict[str, Any]) -> None:
         stale = sorted(changed.keys() & declared(GameSettings).keys() - {"env"})

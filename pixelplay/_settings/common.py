@@ -260,8 +260,8 @@ class LogSettings:
     eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1,
                                  needs=_EVALUATIONS)
     eval_env: tuple[str, ...] = setting(
-        (), "held-out games, which each evaluation also plays", each=families.canonical_name,
-        metavar="GAME", needs=_EVALUATIONS)
+        (), "held-out games, which each evaluation also plays", metavar="GAME",
+        each=lambda name: [families.canonical_name(name)], needs=_EVALUATIONS)
     eval_env_kwargs: Arguments = setting(
         Arguments(), "their arguments; alone, the run's own game with these changed",
         metavar="KEY=VALUE", needs=_EVALUATIONS)

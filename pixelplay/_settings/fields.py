@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 
@@ -43,7 +44,7 @@ class Rules:
     launch: bool = False
     horizon: bool = False
     code: bool = False
-    each: Callable[[str], str] | None = None
+    each: Callable[[str], list[str]] | None = None
     families: Sequence[str] = ()
     replaces: str | None = None
     resets: str | None = None
@@ -61,7 +62,7 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     launch: belongs to one launch, and is not recorded in config.yaml.
     horizon: when unset, becomes `steps` at the first start and then stays.
     code: may be FILE.py:NAME, which a run folder alone cannot have run.
-    each: for a list of texts, each a word of its own after the flag: gives one its usual spelling.
+    each: for a list of texts, whose flag takes several words: from a word to its usual spellings.
     families: the game families it applies to; the others only take its default.
     replaces: another setting, which giving this one unsets.
     resets: another setting, which changing this one unsets.
@@ -127,6 +128,13 @@ class Declared:
     def _text(self, value: Any) -> str:
         if callable(value) and self.name in ("env", "eval_env"):
             return GameName.of_function(value)
+        if isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise UsageError(f"{self.name} takes a name, or a function that makes a new game.")
+        if callable(value) and self.name == "wrapper":
+            raise UsageError(
+                "wrapper takes text, such as 'MODULE.NAME(KEY=VALUE)', which a run can record. "
+                "Apply any other inside a function, and give that as env."
+            )
         return value if isinstance(value, GameName) else str(value)
 
     def _parse(self, text: str | list[str]) -> Any:
@@ -134,7 +142,9 @@ class Declared:
             words = [text] if isinstance(text, str) else text
             nothings = [i for i, word in enumerate(words) if word.strip().lower() in _NOTHING]
             words = words[max(nothings, default=-1) + 1 :]  # `none` clears those before it
-            return tuple(map(self.rules.each, words)) if self.rules.each else parse_pairs(words)
+            if self.rules.each:
+                return tuple(item for word in words for item in self.rules.each(word))
+            return parse_pairs(words)
         if typing.get_origin(self.kind) is tuple:
             kind = typing.get_args(self.kind)[0]
             refuse_decimal_commas(text, kind)

@@ -12,6 +12,15 @@ from pixelplay._settings.fields import declared, recorded
 
 PACKED_CODE = "code"
 _MAY_BE_PACKED = {"env", "network", "wrapper"}
+_YAML_WORDS = {
+    "": None,
+    "~": None,
+    "null": None,
+    "yes": True,
+    "on": True,
+    "no": False,
+    "off": False,
+}
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 5  # a game's argument may be a table
 # Text from a web page or a word processor has non-breaking spaces, which YAML takes for letters.
@@ -112,7 +121,7 @@ def _argument(node: yaml.Node) -> Any:
         return {literal(str(key.value)): _argument(value) for key, value in node.value}
     if getattr(node, "style", None):
         return literal(node.value) if re.match(r"b?['\"]|[(\[{]", node.value) else node.value
-    return None if node.value in ("", "~", "null") else literal(node.value)
+    return _YAML_WORDS.get(node.value.lower(), literal(node.value))
 
 
 def parse_mapping(texts: dict[str, Any], settings_class: type, path: Path) -> dict[str, Any]:

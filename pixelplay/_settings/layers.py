@@ -124,6 +124,8 @@ def make_settings(
             raise UsageError(
                 f"{entry.flag} does not apply to {game.name}, only to these game families: "
                 f"{', '.join(entry.rules.families)}. Leave it out, of --config files too."
+                + " Atari has --game-mode and --difficulty."
+                * (name == "env_kwargs")
             )
     settings: Any = as_given(settings_class, values | others)
     shapes = game.facts.get("normalizers")

@@ -115,7 +115,10 @@ def make_jobs(
     games = [game for name in games for game in games_in(name)]
     axes = {"--env": [_Choice(_folder_name(game), (f"--env={game}",)) for game in games]}
     for text in varied:
-        flag, choices = _axis(text, script.Settings)
+        try:
+            flag, choices = _axis(text, script.Settings)
+        except UsageError as problem:
+            raise UsageError(f"{within.replace('/', ': ')}{problem}") from None
         if flag in axes:
             raise UsageError(f"--vary names {flag} twice. List all its values in one.")
         axes[flag] = choices
@@ -123,7 +126,10 @@ def make_jobs(
     for flag in (word.split("=")[0].replace("--no-", "--") for word in shared_flags):
         if flag == "--seed":
             raise UsageError("give the sweep --seeds, before the --, and not the script --seed.")
-        if flag in (*_OURS, *axes) and flag != "--config":
+        if flag == "--wrapper" and flag in axes:  # the varied ones go around it
+            bare = ("--wrapper=none",)
+            axes[flag] = [c._replace(flags=()) if c.flags == bare else c for c in axes[flag]]
+        elif flag in (*_OURS, *axes) and flag != "--config":
             raise UsageError(f"the sweep sets {flag} itself; leave it out after the --.")
 
     # Seeds vary slowest, so a sweep that is cut short has tried every setting.
@@ -167,6 +173,8 @@ def spellings(entry: Declared, texts: list[str], where: str) -> list[str]:
             raise UsageError(f"{where} {problem}") from None
     if entry.key:
         return [spelt(literal(text)) for text in texts]
+    if entry.rules.each:
+        return [" ".join(entry.parse(text, where)) or "none" for text in texts]
     if entry.kind is Arguments:
         raise UsageError(f"{where} needs one argument's name, as in {entry.label}.KEY=A,B.")
     return [spelling(plain(entry.parse(text, where))) for text in texts]
