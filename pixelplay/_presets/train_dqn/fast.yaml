@@ -60,7 +60,8 @@ vectors:
   batch_size: 128
   learning_starts: 1k
   target_every: 512
-  epsilon_steps: 30k
+  epsilon_end: 0.05  # with less, the replay has too few of the other actions to rank them
+  epsilon_steps: 60k
   exploration_hold: 100
   # A held action drags down its own n-step return, so holds end once the game is paying.
   hold_after: 200
