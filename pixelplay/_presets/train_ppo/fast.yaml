@@ -18,8 +18,7 @@ pixels:
   resolution: 42x42
   center_input: true
 
-doom:
-  normalize_rewards: true
+doom:  # keeps each scenario's reward scale, with which it scores more than with normalised rewards
   resolution: 30x40
 
 images:
