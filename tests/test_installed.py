@@ -46,3 +46,11 @@ def test_the_wheel_runs_with_workers_and_presets_and_adds_one_name(tmp_path):
     assert "quantile_dqn" in run(command[0], "report", "sweep", "run", "--out", "report")
     assert "onnxruntime gives" in run(command[0], "test_agent", trained, "--export", "agent.onnx")
     assert "score:" in run(sys.executable, "play_an_episode.py", trained)
+
+    program = (
+        "import pixelplay, mine\n"
+        "result = pixelplay.train('train_ppo', env=mine.Pays, steps=9, eval_episodes=1)\n"
+        "print(result.evaluations[-1]['mean'], pixelplay.load('pretrained:flappy').settings.env)"
+    )
+    shutil.copy(ROOT / "tests/own_experiments.py", tmp_path / "mine.py")
+    assert run(sys.executable, "-c", program).endswith("5 flappy\n")
