@@ -58,6 +58,16 @@ def test_each_evaluation_has_a_video_and_learning_is_the_same(run, tmp_path):
     assert both[0].shape[1] > 1.8 * both[0].shape[0]
 
 
+def test_an_atari_video_has_every_frame_from_the_no_ops_on(run):
+    train(
+        "train_ppo",
+        run,
+        "--env Pong --num-envs 1 --max-episode-frames 60 --steps 5 "
+        "--eval-every 5 --eval-episodes 1 --eval-video",
+    )
+    assert [len(_frames(video)) for video in (run / "videos").iterdir()] == [60]
+
+
 def test_a_game_with_no_pictures_is_refused_a_video_at_the_start(run, capsys):
     flags = f"--env {ROOT}/tests/own_experiments.py:Pays --eval-video --run-dir"
     assert call("train_ppo", flags, run) == 2

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pixelplay._games import starting
@@ -35,14 +36,19 @@ def record_episode(
     device, partial = next(policy.parameters()).device, path.with_stem("recording")
     path.parent.mkdir(exist_ok=True)
     partial.unlink(missing_ok=True)
+    pictures: list[np.ndarray] = []  # which begin to come while the game is being made
+
+    def record(*step: Any) -> None:
+        while pictures:
+            video.add(pictures.pop(0))
+        if on_step:
+            on_step(*step)
+
     try:
-        with (
-            seeded_rngs(seed, device),
-            starting.make(settings, 1, seed, lambda picture: video.add(picture)) as games,
-        ):
+        with seeded_rngs(seed, device), starting.make(settings, 1, seed, pictures.append) as games:
             video = Video(partial, games.environments[0].frames_per_second, compact=True)
             with contextlib.closing(video):
-                play(policy, games, 1, device, epsilon, greedy, on_step)
+                play(policy, games, 1, device, epsilon, greedy, record)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
