@@ -89,6 +89,15 @@ def sync(num_envs, mode):
     return gymnasium.vector.SyncVectorEnv(games, copy=False, autoreset_mode=AutoresetMode[mode])
 
 
+def in_processes(num_envs, mode, shared_memory=True):
+    return gymnasium.vector.AsyncVectorEnv(
+        [Counter] * num_envs, shared_memory, autoreset_mode=AutoresetMode[mode]
+    )
+
+
+piped = functools.partial(in_processes, shared_memory=False)
+
+
 def native_cartpole(num_envs):
     return gymnasium.make_vec("CartPole-v1", num_envs, "vector_entry_point")
 

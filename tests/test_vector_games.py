@@ -13,12 +13,20 @@ OWN = ROOT / "tests/own_experiments.py"
 
 @pytest.mark.parametrize("changes", [{}, {"max_episode_frames": 4}, {"frame_skip": 2}])
 @pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
-@pytest.mark.parametrize("factory", ["sync", "Native"])
+@pytest.mark.parametrize(
+    "factory",
+    [
+        "sync",
+        "Native",
+        *(pytest.param(f, marks=pytest.mark.slow) for f in ("in_processes", "piped")),
+    ],
+)
 def test_every_step_is_one_that_the_game_took(factory, mode, changes):
     given = {"env": f"{OWN}:{factory}", "env_kwargs": {"mode": mode}, "num_envs": 5}
     settings, rng, ended = TrainingSettings(**given, **changes), np.random.default_rng(0), 0
     with envs.make_for_training(settings, [1]) as games:
-        masks = factory == "sync" or mode == "DISABLED"
+        ignores_masks = {"Native": ("NEXT_STEP", "SAME_STEP"), "piped": ("NEXT_STEP",)}
+        masks = mode not in ignores_masks.get(factory, ())
         together = "frame_skip" not in changes and (masks or (mode == "SAME_STEP" and not changes))
         assert isinstance(games._backend, VectorBackend) == together
         assert games.spec.masked

@@ -34,12 +34,15 @@ class Copies:
         _check_rewards(vector, name)
         # Others, such as Gymnasium's native CartPole, ignore a mask and reset every copy.
         obeys_masks = isinstance(vector.unwrapped, (*_OF_GYMNASIUM, ale_py.AtariVectorEnv))
+        if isinstance(core := vector.unwrapped, AsyncVectorEnv) and not core.shared_memory:
+            obeys_masks = self.mode is not AutoresetMode.NEXT_STEP  # it would reset a second time
         self.resets_by_copy = obeys_masks or self.mode is AutoresetMode.DISABLED
         recorder = vector_wrappers.RecordEpisodeStatistics
         self._has_recorder = any(isinstance(layer, recorder) for layer in _layers(vector))
         self._starts: dict[int, tuple[Any, dict[str, Any]]] = {}  # of episodes not yet begun
         self._results: dict[int, tuple[Any, ...]] = {}
         self._latest: list[tuple[Any, dict[str, Any]]] = []
+        self._reset_comes_with: Any = None  # under NEXT_STEP, any actions, after an episode's end
         self._closed = False
 
     def _rows(self, observations: Any, infos: Any) -> list[tuple[Any, dict[str, Any]]]:
@@ -51,8 +54,12 @@ class Copies:
 
     def reset(self, index: int, seed: int | None) -> tuple[Any, dict[str, Any]]:
         """The first call starts every copy, from its seed."""
-        count = self.vector.num_envs
-        if not self._latest or (count == 1 and (seed is not None or index not in self._starts)):
+        count, actions, self._reset_comes_with = self.vector.num_envs, self._reset_comes_with, None
+        if count == 1 and seed is None and actions is not None:
+            observations, *_, infos = self.vector.step(actions)
+            self._latest = self._rows(observations, infos)
+            self._starts = dict(enumerate(self._latest))
+        elif not self._latest or (count == 1 and (seed is not None or index not in self._starts)):
             self._latest = self._rows(*self.vector.reset(seed=seed))
             self._starts = dict(enumerate(self._latest))
         elif index not in self._starts and self.resets_by_copy:
@@ -67,6 +74,8 @@ class Copies:
         batch = utils.concatenate(space, actions, room)
         observations, rewards, terminated, truncated, infos = self.vector.step(batch)
         self._latest, self._starts = self._rows(observations, infos), {}
+        resets_next = self.mode is AutoresetMode.NEXT_STEP and (terminated[0] or truncated[0])
+        self._reset_comes_with = batch if resets_next else None
         for index, (observation, info) in enumerate(self._latest):
             ends = bool(terminated[index]), bool(truncated[index])
             if any(ends) and self.mode is AutoresetMode.SAME_STEP:
