@@ -327,7 +327,7 @@ def mask_method(env: gymnasium.Env) -> Callable[[], Any]:
         return lambda: None
 
     def read() -> Any:
-        found = layer.action_masks  # type: ignore[attr-defined]
+        found = layer.action_masks
         return found() if callable(found) else found
 
     return read

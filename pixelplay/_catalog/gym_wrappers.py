@@ -10,10 +10,10 @@ from gymnasium import wrappers
 from pixelplay._running_statistics import moments_of
 
 
-def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+def layers(env: gymnasium.Env | gymnasium.vector.VectorEnv) -> Iterator[Any]:
     """Its wrappers, from the outermost, and then the game itself."""
     yield env
-    if isinstance(env, gymnasium.Wrapper):
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         yield from layers(env.env)
 
 
@@ -115,5 +115,5 @@ def with_doom_timeout(env: Any) -> gymnasium.Env:
     *outer, core = layers(env)
     if not outer:
         return _DoomTimeout(core)
-    outer[-1].env = _DoomTimeout(core)  # type: ignore[attr-defined]
+    outer[-1].env = _DoomTimeout(core)
     return env

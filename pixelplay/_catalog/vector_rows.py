@@ -1,6 +1,5 @@
 """The copies of a game inside a Gymnasium vector environment, each as an ordinary environment."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import ale_py
@@ -10,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 from gymnasium.wrappers import vector as vector_wrappers
 
+from pixelplay._catalog.gym_wrappers import layers
 from pixelplay._errors import UsageError
 from pixelplay._system.console import warn_once
 
@@ -38,7 +38,7 @@ class Copies:
             obeys_masks = self.mode is not AutoresetMode.NEXT_STEP  # it would reset a second time
         self.resets_by_copy = obeys_masks or self.mode is AutoresetMode.DISABLED
         recorder = vector_wrappers.RecordEpisodeStatistics
-        self._has_recorder = any(isinstance(layer, recorder) for layer in _layers(vector))
+        self._has_recorder = any(isinstance(layer, recorder) for layer in layers(vector))
         self._starts: dict[int, tuple[Any, dict[str, Any]]] = {}  # of episodes not yet begun
         self._results: dict[int, tuple[Any, ...]] = {}
         self._latest: list[tuple[Any, dict[str, Any]]] = []
@@ -119,12 +119,6 @@ class Copy(gymnasium.Env):
         self.copies.close()
 
 
-def _layers(vector: Any) -> Iterator[VectorEnv]:
-    yield vector
-    if isinstance(vector, gymnasium.vector.VectorWrapper):
-        yield from _layers(vector.env)
-
-
 def _refuse_normalizers(vector: VectorEnv, name: str) -> None:
     """Their statistics are out of a checkpoint's reach, so an evaluation would see other inputs."""
     core: Any = vector.unwrapped
@@ -133,7 +127,7 @@ def _refuse_normalizers(vector: VectorEnv, name: str) -> None:
         ("return_rms", "NormalizeReward"),
     ):
         inside = isinstance(core, _OF_GYMNASIUM) and any(core.call("has_wrapper_attr", moments))
-        if inside or any(moments in vars(layer) for layer in _layers(vector)):
+        if inside or any(moments in vars(layer) for layer in layers(vector)):
             raise UsageError(
                 f"the vector environment of {name} has {wrapper}, whose statistics cannot be saved "
                 f"from there. Take it out, and add --wrapper gymnasium.wrappers.{wrapper}."
@@ -142,7 +136,7 @@ def _refuse_normalizers(vector: VectorEnv, name: str) -> None:
 
 def _check_rewards(vector: VectorEnv, name: str) -> None:
     """A score is the sum of a copy's rewards."""
-    for layer in _layers(vector):
+    for layer in layers(vector):
         if isinstance(layer, gymnasium.vector.VectorRewardWrapper):
             raise UsageError(
                 f"the vector environment of {name} is under {type(layer).__name__}, which hides "

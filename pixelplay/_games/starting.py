@@ -64,7 +64,7 @@ def local_backend(
     rows: dict[int, int] | None = None,
 ) -> LocalBackend:
     """By their seeds, environments that train have `rows` in the running statistics."""
-    name, streams, threads = settings.env, GlobalStreams(seeds), 1
+    name, threads = settings.env, 1
     engine: Callable[[int], Environment] | None = None
     if doom_config.is_doom(name):
         scenario = doom_config.load_scenario(doom_config.canonical_name(name))
@@ -87,7 +87,7 @@ def local_backend(
         return start_apart_if_needed(name, make, always=settings.isolate_games)
 
     # On one thread, since a user's code may draw from the global streams.
-    return LocalBackend(start, seeds, settings, viewer, streams=streams)
+    return LocalBackend(start, seeds, settings, viewer, streams=GlobalStreams(seeds))
 
 
 def training_backend(

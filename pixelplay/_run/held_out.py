@@ -5,7 +5,6 @@ import re
 from typing import Any, NamedTuple
 
 from pixelplay._atari_names import find_rom
-from pixelplay._catalog.arguments import Arguments
 from pixelplay._catalog.game_name import GameName
 from pixelplay._errors import UsageError
 from pixelplay._games import starting
@@ -63,13 +62,12 @@ def _settings_for(
     if trained.readings:  # a Gymnasium game
         asked |= over(values, {"env_kwargs": settings.eval_env_kwargs or values["env_kwargs"]})
     else:  # whose variants are settings, such as game_mode
-        asked |= from_python(GameSettings, Arguments(settings.eval_env_kwargs))
+        asked |= from_python(GameSettings, settings.eval_env_kwargs)
     game = describe_chosen(kind, values | asked).read_as(settings.observation)
     for each, entry in declared(GameSettings).items():
         is_default = values[each] == trained.defaults.get(each, entry.default)
         is_own = not (entry.rules.fixed or entry.rules.launch or each == "frame_skip")
-        applies = game.family in (entry.rules.families or FAMILIES)
-        if (is_own and is_default) or entry.rules.launch or not applies:
+        if (is_own and is_default) or entry.rules.launch:
             del values[each]
     if "max_episode_steps" in settings.eval_env_kwargs:
         values.pop("max_episode_frames", None)

@@ -17,20 +17,19 @@ HELD_OUT = ("eval_env", "eval_env_kwargs")
 
 class _Word(NamedTuple):
     setting: str
-    text: str
     identity: str  # by which it is remembered
 
 
 def _words(values: Values, game: str) -> Iterator[_Word]:
     """Of the settings that take several. An argument can name a file for the game to write."""
     for text in values.get("wrapper", ()):
-        yield _Word("wrapper", text, text)
+        yield _Word("wrapper", text)
     for name in filter(_is_code, values.get("eval_env", ())):
-        yield _Word("eval_env", name, name)
+        yield _Word("eval_env", name)
     taker = re.split(r"[/\\]", game)[-1].lower()
     for setting in ("env_kwargs", "eval_env_kwargs"):
         for pair in values.get(setting, Arguments()).pairs:
-            yield _Word(setting, pair, shlex.join([taker, setting, pair]))
+            yield _Word(setting, shlex.join([taker, setting, pair]))
 
 
 def _is_code(name: str) -> bool:
