@@ -150,6 +150,25 @@ class ActorCriticNetwork(BaseNetwork):
         return Choice(actions, values, state, repeats)
 
 
+class PPONetwork(ActorCriticNetwork):
+    """A choice's details hold the `log_prob` [B] of its actions."""
+
+    def __init__(
+        self, encoder: encoders.Encoder, *, orthogonal: bool = False, **others: Any
+    ) -> None:
+        super().__init__(encoder, **others)
+        for head, gain in ((self.policy_head, 0.01), (self.value_head, 1.0)) if orthogonal else ():
+            nn.init.orthogonal_(head.weight, gain)
+            nn.init.zeros_(head.bias)
+
+    def choose_from(
+        self, outputs: tuple[Tensor, ...], state: Any, epsilon: exploration.Epsilon, greedy: bool
+    ) -> Choice:
+        choice = super().choose_from(outputs, state, epsilon, greedy)
+        log_prob = losses.pick(outputs[0].log_softmax(1), choice.actions)
+        return choice._replace(details={"log_prob": log_prob})
+
+
 class RunningOptions(NamedTuple):
     options: Tensor  # [B] each environment's option, or -1 before its first
     # [B] if given, whether they end here has been sampled already, with this result.

@@ -2,12 +2,12 @@
 
 The ring is a log of slots, numbered from 0 for ever. A slot holds one screen, the action and
 reward that led to it, and the number of the slot before it in its episode. Stacks follow those
-links back and returns follow them forward, so environments interleave freely and nothing reads
-across an episode's end. An episode's last screen has a slot like any other, which is what lets
-a time limit be bootstrapped. A written slot never changes, so a checkpoint adds only new ones.
+links back, and returns and sequences follow them forward, so environments interleave freely and
+nothing reads across an episode's end. An episode's last screen has a slot like any other, which
+lets a time limit be bootstrapped. A written slot never changes, so a checkpoint adds only new ones.
 
 Sampling a batch and updating its priorities have fixed shapes and read nothing back, so they can
-be part of a CUDA graph. Shapes: B is the batch, or the environments.
+be part of a CUDA graph. Shapes: T is time, and B the batch or the environments.
 """
 
 import math
@@ -29,8 +29,8 @@ from pixelplay import (
     upload,
     warn,
 )
-
-_BLOCK = 256  # priorities are summed in blocks of so many rows
+from pixelplay.scripts.stored_memories import StoredMemories
+from pixelplay.scripts.sum_tree import SumTree
 
 
 class Batch(NamedTuple):
@@ -41,6 +41,21 @@ class Batch(NamedTuple):
     next_inputs: Inputs  # the state to bootstrap from
     weights: Tensor  # [B] importance weights, at most 1
     rows: Tensor  # [B] for `update_priorities`
+
+
+class Sequences(NamedTuple):
+    """Past an episode's end, a sequence repeats its last state and action, with no reward."""
+
+    inputs: Inputs  # [T + 1, B, ...]: step t leads from state t to state t + 1
+    actions: Tensor  # [T, B]
+    rewards: Tensor  # [T, B]
+    terminal: Tensor  # [T, B] the return ends with this step
+    mask: Tensor  # [T, B] the step was played
+    weights: Tensor  # [B] importance weights, at most 1
+    rows: Tensor  # [B] for `update_priorities`
+    burn_in: Inputs  # [burn_in, B, ...]: the states before the first
+    burn_in_mask: Tensor  # [burn_in, B] false before the episode's start
+    memory: Tensor | None  # [B, *memory_shape] the agent's before the burn-in, if that is stored
 
 
 class ReplayBuffer:
@@ -59,18 +74,21 @@ class ReplayBuffer:
         longest_n: int = 1,
         priority_exponent: float | None = None,
         priority_offset: float = 0.01,
+        period: int = 1,
+        burn_in: int = 0,
+        memory_shape: tuple[int, ...] | None = None,
     ) -> None:
-        """It takes and gives tensors on `device`, and lives there too if there is room."""
-        self._spec, self._capacity, self._device, self._longest_n = (
-            spec,
-            capacity,
-            device,
-            longest_n,
-        )
+        """It takes and gives tensors on `device`, and lives there too if there is room.
+
+        A sample looks up to `longest_n` steps ahead. It starts with an episode, or a multiple of
+        `period` steps into one. A sequence comes with the `burn_in` states before it.
+        """
+        self._spec, self._capacity, self._device = spec, capacity, device
         self._exponent, self._offset = priority_exponent, priority_offset
+        self._longest_n, self._burn_in, self._memory_shape = longest_n, burn_in, memory_shape
         # A step writes at most two slots an environment. The margin holds the older screens
-        # of the oldest stacks.
-        self.ring_size = capacity + 2 * num_envs * spec.frame_stack
+        # of the oldest stacks and burn-ins.
+        self.ring_size = capacity + 2 * num_envs * (spec.frame_stack + burn_in)
         self._layout = {
             "screens": (
                 spec.screen_shape,
@@ -82,17 +100,19 @@ class ReplayBuffer:
             "rewards": ((), torch.float32),
             "terminal": ((), torch.bool),
         }
+        self._memories, self.nbytes = None, 0
+        if period > 1 or memory_shape:
+            self._memories = StoredMemories(self.ring_size, num_envs, period, burn_in)
+            self._layout["memory_rows"] = ((), torch.int64)
+            self.nbytes = 4 * self._memories.size * math.prod(memory_shape or (0,))
         slot_bytes = sum(math.prod(shape) * kind.itemsize for shape, kind in self._layout.values())
-        self.nbytes = (slot_bytes + 16) * self.ring_size  # with a link forward and a priority
+        self.nbytes += (slot_bytes + 16) * self.ring_size  # with a link forward and a priority
         self._ring: dict[str, Tensor] = {}
         self.slots_written = self.transitions_added = 0
         self.held_out: Observation | None = None  # states set aside, and saved with the replay
         # `slots_written` before each of the last n steps: older slots have their whole return.
         self._marks = deque([0], maxlen=longest_n)
-        self.window = (
-            0,
-            0,
-        )  # the slots that may be sampled: from the first number up to the second
+        self.window = 0, 0  # the slots that may be sampled: from the first up to the second
 
     def allocate(self) -> None:
         """Put off until a run starts, so that loading an agent needs no room for its replay."""
@@ -112,9 +132,11 @@ class ReplayBuffer:
             for name, (shape, kind) in self._layout.items()
         }
         self._next = torch.arange(self.ring_size, device=home)  # of rows; a last one is its own
-        self._priorities = _Priorities(self.ring_size, home)  # 0 where nothing may be sampled
+        self._priorities = SumTree(self.ring_size, home)  # 0 where nothing may be sampled
         self._highest = self._priorities.values.new_ones(())
         self._reward_unit = torch.ones((), device=home)
+        if self._memories:
+            self._memories.allocate(self._memory_shape or (0,), home)
 
     def tensors(self) -> list[Tensor]:
         """Everything that an update changes."""
@@ -127,19 +149,26 @@ class ReplayBuffer:
         """Start an episode in every environment. Those in progress end as if cut by time."""
         self.allocate()
         self._heads = self._append(inputs)  # each environment's newest slot
+        if self._memories:
+            self._memories.begin()
         self._move_window()
 
-    def add(self, actions: Tensor, step: TensorStep) -> None:
-        """Record one step of every environment."""
+    def add(self, actions: Tensor, step: TensorStep, memory: Tensor | None = None) -> None:
+        """Record one step of every environment, and the agent's `memory` after it."""
+        if (None if memory is None else memory.shape[1:]) != self._memory_shape:
+            raise ValueError(f"the memory must fit the replay's memory_shape, {self._memory_shape}")
+        ended = [episode.env for episode in step.episodes]
         self._marks.append(self.slots_written)
         # Rewards are kept as the game gave them, and are sampled in the newest unit.
         self._reward_unit.fill_(step.reward_unit)
         rewards = step.rewards * step.reward_unit
         arrival = {"actions": actions, "rewards": rewards, "terminal": step.terminal}
+        if self._memories:
+            arrival["memory_rows"] = self._memories.add(memory, ended)
         slots = self._append(step.arrived, previous=self._heads, **arrival)
         self._next[self._heads % self.ring_size] = slots % self.ring_size
         self._heads = slots
-        if ended := [episode.env for episode in step.episodes]:
+        if ended:
             where = upload(torch.tensor(ended), self._device)
             self._heads[where.to(self._home)] = self._append(step.inputs.take(where))
         self.transitions_added += len(actions)
@@ -168,8 +197,11 @@ class ReplayBuffer:
         self.window = first, max(first, self._marks[0])
         leaving = self._rows(old_first, min(first, old_end))
         entering = self._rows(max(first, old_end), self.window[1])
-        has_action = self._next[entering] != entering
-        priorities = torch.cat([self._highest.new_zeros(len(leaving)), self._highest * has_action])
+        is_start = self._next[entering] != entering  # a last screen has no action
+        if self._memories:
+            is_first = self._ring["previous"][entering] % self.ring_size == entering
+            is_start &= is_first | (self._ring["memory_rows"][entering] > 0)
+        priorities = torch.cat([self._highest.new_zeros(len(leaving)), self._highest * is_start])
         self._priorities.set(torch.cat([leaving, entering]), priorities)
 
     # Sampling
@@ -193,22 +225,10 @@ class ReplayBuffer:
         """
         if not isinstance(n, Tensor) and not 1 <= n <= self._longest_n:
             raise ValueError(f"n must be from 1 to longest_n, {self._longest_n}, not {n}")
-        # Filled in, because a CUDA graph cannot copy a number from the host.
-        n, gamma, beta = (
-            x.to(self._home) if isinstance(x, Tensor) else torch.full((), x, device=self._home)
-            for x in (n, gamma, beta)
-        )
-        fractions = self._fractions(count)
-        if self._exponent is not None:
-            fractions = (fractions + torch.arange(count, device=self._home)) / count
-        rows = self._priorities.find(fractions)
-        priorities = self._priorities.values[rows]
-        weights = ((priorities.min() / priorities) ** beta).float()
-
-        path = [rows]
-        for _ in range(self._longest_n):
-            path.append(self._next[path[-1]])
-        starts, arrivals = torch.stack(path[:-1]), torch.stack(path[1:])  # [longest_n, B]
+        n, gamma = self._at_home(n), self._at_home(gamma)
+        rows, weights = self._sample_rows(count, beta)
+        path = self._forward(rows, self._longest_n)
+        starts, arrivals = path[:-1], path[1:]  # [longest_n, B]
         actions, terminal = self._ring["actions"][arrivals].long(), self._ring["terminal"][arrivals]
         within_n = torch.arange(1, self._longest_n + 1, device=self._home)[:, None] <= n
         # A lost life ends the return, though the episode's links go on.
@@ -225,19 +245,69 @@ class ReplayBuffer:
         inputs, next_inputs = both.take(slice(count)), both.take(slice(count, None))
         return Batch(inputs, taken, returns, discounts, next_inputs, weights, rows)
 
+    def sample_sequences(self, count: int, length: int, beta: float | Tensor = 0.0) -> Sequences:
+        """`length` consecutive steps of one episode each, at most `longest_n`, drawn as above.
+
+        A sequence has one priority. It goes on through a lost life, which is `terminal`.
+        """
+        if not 1 <= length <= self._longest_n:
+            raise ValueError(f"length must be from 1 to longest_n, {self._longest_n}, not {length}")
+        rows, weights = self._sample_rows(count, beta)
+        path, before = self._forward(rows, length), self._backward(rows, self._burn_in)
+        arrivals, mask = path[1:], path[1:] != path[:-1]
+        states = torch.cat([before[:-1], path])
+        frames, extras = (p.unflatten(0, states.shape) for p in self._inputs(states.flatten()))
+        memory = None
+        if self._memories and self._memory_shape:
+            memory = self._memories.table[self._ring["memory_rows"][rows]].to(self._device)
+        return Sequences(
+            inputs=Inputs(frames[self._burn_in :], extras[self._burn_in :]),
+            actions=self._ring["actions"][arrivals].long().to(self._device),
+            rewards=(self._ring["rewards"][arrivals] * mask / self._reward_unit).to(self._device),
+            terminal=(self._ring["terminal"][arrivals] & mask).to(self._device),
+            mask=mask.to(self._device),
+            weights=weights.to(self._device),
+            rows=rows,
+            burn_in=Inputs(frames[: self._burn_in], extras[: self._burn_in]),
+            burn_in_mask=(before[:-1] != before[1:]).to(self._device),
+            memory=memory,
+        )
+
     def sample_inputs(self, count: int) -> Inputs:
         """Uniformly sampled states, whatever the priorities."""
         rows = self._priorities.values.nonzero()[:, 0]
         return self._inputs(rows[torch.randint(len(rows), (count,), device=self._home)])
 
-    def _fractions(self, count: int) -> Tensor:
-        return torch.rand(count, dtype=self._highest.dtype, device=self._home)
+    def _at_home(self, number: float | Tensor) -> Tensor:
+        if isinstance(number, Tensor):
+            return number.to(self._home)
+        return torch.full((), number, device=self._home)  # a graph cannot copy one from the host
+
+    def _sample_rows(self, count: int, beta: float | Tensor) -> tuple[Tensor, Tensor]:
+        """Rows [B] and their importance weights [B]."""
+        fractions = torch.rand(count, dtype=self._highest.dtype, device=self._home)
+        if self._exponent is not None:
+            fractions = (fractions + torch.arange(count, device=self._home)) / count
+        rows = self._priorities.find(fractions)
+        priorities = self._priorities.values[rows]
+        return rows, ((priorities.min() / priorities) ** self._at_home(beta)).float()
+
+    def _forward(self, rows: Tensor, steps: int) -> Tensor:
+        """[1 + steps, B]: these rows and those after them. An episode's last is repeated."""
+        path = [rows]
+        for _ in range(steps):
+            path.append(self._next[path[-1]])
+        return torch.stack(path)
+
+    def _backward(self, rows: Tensor, steps: int) -> Tensor:
+        """[steps + 1, B]: the rows before these, and these. An episode's first is repeated."""
+        path = [rows]
+        for _ in range(steps):
+            path.append(self._ring["previous"][path[-1]] % self.ring_size)
+        return torch.stack(path[::-1])
 
     def _inputs(self, rows: Tensor) -> Inputs:
-        history = [rows]
-        for _ in range(self._spec.frame_stack - 1):
-            history.insert(0, self._ring["previous"][history[0]] % self.ring_size)
-        stacks = torch.stack(history, 1)
+        stacks = self._backward(rows, self._spec.frame_stack - 1).T.contiguous()
         screens = self._ring["screens"].index_select(0, stacks.flatten())
         if self._spec.zero_padded:  # an episode's first slot is its own previous one
             is_real = functional.pad(stacks[:, :-1] != stacks[:, 1:], (0, 1), value=True)
@@ -259,7 +329,12 @@ class ReplayBuffer:
     def read_slots(self, first: int, end: int) -> dict[str, np.ndarray]:
         """A copy of the slots from `first` up to `end`."""
         rows = self._rows(first, end)
-        return {name: part.index_select(0, rows).cpu().numpy() for name, part in self._ring.items()}
+        saved = {
+            name: each.index_select(0, rows).cpu().numpy() for name, each in self._ring.items()
+        }
+        if self._memories:
+            saved["memories"] = self._memories.read(saved["memory_rows"])
+        return saved
 
     def write_slots(self, first: int, columns: dict[str, np.ndarray]) -> None:
         """Put back what `read_slots` gave, oldest first, before `load_state_dict`."""
@@ -267,6 +342,8 @@ class ReplayBuffer:
         rows = self._rows(first, first + len(columns["previous"]))
         for name, column in self._ring.items():
             column.index_copy_(0, rows, torch.from_numpy(columns[name]).to(column))
+        if self._memories:
+            self._memories.write(columns["memory_rows"], columns["memories"])
 
     def state_dict(self) -> dict[str, Any]:
         self.allocate()
@@ -275,6 +352,8 @@ class ReplayBuffer:
             "transitions_added": self.transitions_added,
             "reward_unit": float(self._reward_unit),
         }
+        if self._memories:
+            state["memories_written"] = self._memories.written
         if self._exponent is None:
             return state
         priorities = self._priorities.values[self._rows(*self.window)]
@@ -286,6 +365,8 @@ class ReplayBuffer:
         self.slots_written = end = state["slots_written"]
         self.transitions_added = state["transitions_added"]
         self._reward_unit.fill_(state.get("reward_unit", 1.0))
+        if self._memories:
+            self._memories.written = state["memories_written"]
         self._marks = deque([end], maxlen=self._longest_n)
         oldest, first = max(0, end - self.ring_size), max(0, end - self._capacity)
         slots = torch.arange(oldest, end, device=self._home)
@@ -302,44 +383,6 @@ class ReplayBuffer:
         self._priorities.values[self._rows(*self.window)] = priorities
         self._priorities.sum_all()
         self._move_window()
-
-
-class _Priorities:
-    """A sum tree of two levels, which takes a few operations at any size."""
-
-    def __init__(self, size: int, device: torch.device) -> None:
-        kind = torch.float32 if device.type == "mps" else torch.float64  # which has no float64
-        self._blocks = torch.zeros(-(-size // _BLOCK), _BLOCK, dtype=kind, device=device)
-        self.values, self.block_sums = self._blocks.view(-1), self._blocks.sum(1)
-
-    def set(self, rows: Tensor, values: Tensor) -> None:
-        self.values[rows] = values
-        # Summing afresh, rather than adding differences, keeps rounding from piling up.
-        blocks = rows // _BLOCK
-        self.block_sums[blocks] = self._blocks.index_select(0, blocks).sum(1)
-
-    def sum_all(self) -> None:
-        self.block_sums.copy_(self._blocks.sum(1))
-
-    def find(self, fractions: Tensor) -> Tensor:
-        """The rows [B] in which these fractions [B] of the total fall; never a row of zero."""
-        ends = _running_sums(self.block_sums)
-        masses = fractions * ends[-1]
-        blocks = _first_past(ends, masses)
-        masses = masses - (ends[blocks] - self.block_sums[blocks])
-        within = _first_past(_running_sums(self._blocks.index_select(0, blocks)), masses[:, None])
-        return blocks * _BLOCK + within[:, 0]
-
-
-def _running_sums(values: Tensor) -> Tensor:
-    """They stay exactly level over a zero, which a GPU's parallel sum does not promise."""
-    return (values.cumsum(-1) * (values > 0)).cummax(-1).values
-
-
-def _first_past(ends: Tensor, masses: Tensor) -> Tensor:
-    """Rounding may put a mass just outside the total; it is then moved in."""
-    inside = torch.minimum(masses.clamp(min=0), ends[..., -1:] * (1 - torch.finfo(ends.dtype).eps))
-    return torch.searchsorted(ends, inside, right=True)
 
 
 def roll(frames: Tensor, shifts: Tensor, background: Tensor) -> Tensor:

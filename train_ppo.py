@@ -5,12 +5,12 @@ The defaults are the usual ones for Atari, after Schulman et al. 2017. See docs/
 
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pixelplay import (
     Choice,
@@ -21,88 +21,52 @@ from pixelplay import (
     Optimizer,
     Run,
     TensorGames,
-    UsageError,
     launch,
-    setting,
 )
-from pixelplay.scripts import encoders, envs, exploration, losses, models, rollouts, shared_settings
+from pixelplay.scripts import encoders, envs, losses, models, rollouts, shared_settings
 
 _LOGGED = (
     "loss policy_loss value_loss entropy mean_value approx_kl clip_fraction explained_variance "
     "grad_norm"
 )
 
-# fmt: off
-
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.MemorySettings, shared_settings.PolicySettings):
+class Settings(shared_settings.PPOSettings):
     """PPO."""
 
     presets: ClassVar[str] = "train_ppo"
 
-    rollout: int = setting(128, "steps of each environment between rounds of learning", at_least=1,
-                           at_most=10_000)
-    epochs: int = setting(4, "passes over each rollout", at_least=1)
-    minibatches: int = setting(4, "updates in each pass", at_least=1)
-    clip_range: float = setting(0.1, "an action's probability gains nothing from changing by more "
-                                "than this share", above=0)
-    return_lambda: float = setting(0.95, "lambda of the advantages (GAE)", at_least=0, at_most=1)
-    normalize_advantages: bool = setting(True, "give each minibatch's advantages a mean of 0 and a "
-                                         "standard deviation of 1")
-    init: str = setting("orthogonal", "the encoder's first weights; orthogonal ones go to the "
-                        "heads too", choices=("torch", "he", "orthogonal"), fixed=True)
-
     steps: int = 10_000_000
     num_envs: int = 8
+    rollout: int = 128
+    epochs: int = 4
+    minibatches: int = 4
+    clip_range: float = 0.1
+    return_lambda: float = 0.95
     gamma: float = 0.99
     entropy_weight: float = 0.01
     optimizer: str = "adam"
     lr: float = 2.5e-4
     lr_end_fraction: float = 0.0
     clip: float = 0.5
-    classic_eps: ClassVar[dict[str, float]] = (
-        shared_settings.PolicySettings.classic_eps | {"adam": 1e-5, "adamw": 1e-5})
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.lstm and self.minibatches > self.num_envs:
-            raise UsageError(f"with --lstm a minibatch is whole rollouts, so --minibatches can be "
-                             f"at most --num-envs, {self.num_envs}.")
-        if self.rollout * self.num_envs < 2 * self.minibatches:
-            raise UsageError("a minibatch needs at least two steps. Lower --minibatches, or raise "
-                             "--rollout or --num-envs.")
+    classic_eps: ClassVar[dict[str, float]] = shared_settings.PPOSettings.classic_eps | {
+        "adam": 1e-5,
+        "adamw": 1e-5,
+    }
 
 
-# fmt: on
-
-
-class PPONetwork(models.ActorCriticNetwork):
-    """A choice's details hold the `log_prob` [B] of its actions."""
-
-    def choose_from(
-        self, outputs: tuple[Tensor, ...], state: Any, epsilon: exploration.Epsilon, greedy: bool
-    ) -> Choice:
-        choice = super().choose_from(outputs, state, epsilon, greedy)
-        log_prob = losses.pick(outputs[0].log_softmax(1), choice.actions)
-        return choice._replace(details={"log_prob": log_prob})
-
-
-def build_network(spec: GameSpec, settings: Settings) -> PPONetwork:
-    network = PPONetwork(
+def build_network(spec: GameSpec, settings: Settings) -> models.PPONetwork:
+    return models.PPONetwork(
         encoders.Encoder(spec, settings),
         lstm_size=settings.lstm_size if settings.lstm else 0,
         centered=settings.center_policy_gradient,
+        orthogonal=settings.init == "orthogonal",
     )
-    if settings.init == "orthogonal":
-        for head, gain in ((network.policy_head, 0.01), (network.value_head, 1.0)):
-            nn.init.orthogonal_(head.weight, gain)
-            nn.init.zeros_(head.bias)
-    return network
 
 
 class Batch(NamedTuple):
-    """Tensors are [T, B, ...]. Without an LSTM steps need no order, so T is 1."""
+    """Tensors are [T, B, ...]."""
 
     frames: Tensor
     extras: Tensor
@@ -113,13 +77,10 @@ class Batch(NamedTuple):
     returns: Tensor
     first_state: Tensor | None = None  # [B, 2, size]
 
-    def columns(self, chosen: Tensor) -> "Batch":
-        steps = Batch(*(part.index_select(1, chosen) for part in self[:-1]))
-        state = self.first_state
-        return steps._replace(first_state=None if state is None else state[chosen])
 
-
-def with_advantages(rollout: rollouts.Rollout, network: PPONetwork, settings: Settings) -> Batch:
+def with_advantages(
+    rollout: rollouts.Rollout, network: models.PPONetwork, settings: Settings
+) -> Batch:
     """GAE: an advantage is G_t - V_t, for G_t = r_t + gamma * lerp(V_(t+1), G_(t+1), lambda).
 
     The discount is 0 at a terminal state. Where a time limit or the rollout's end cuts a return,
@@ -133,7 +94,7 @@ def with_advantages(rollout: rollouts.Rollout, network: PPONetwork, settings: Se
         cut=ended,
         lambda_=settings.return_lambda,
     )
-    batch = Batch(
+    return Batch(
         frames=torch.stack([inputs.frames for inputs in rollout.inputs]),
         extras=torch.stack([inputs.extras for inputs in rollout.inputs]),
         ended=ended,
@@ -143,14 +104,13 @@ def with_advantages(rollout: rollouts.Rollout, network: PPONetwork, settings: Se
         returns=returns,
         first_state=rollout.first_state,
     )
-    return batch if settings.lstm else Batch(*(part.flatten(0, 1)[None] for part in batch[:-1]))
 
 
 def ppo_loss(
-    network: PPONetwork, batch: Batch, settings: Settings
+    network: models.PPONetwork, batch: Batch, settings: Settings
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss [], a mean over the steps, and its parts for the log."""
-    inputs = Inputs(batch.frames.flatten(0, 1), batch.extras.flatten(0, 1))
+    inputs = Inputs(batch.frames, batch.extras).flattened()
     features = network.unroll(inputs, batch.first_state, batch.ended)
     logits, values, *_ = network.outputs(features, batch.extras)
     log_probs, entropies = losses.categorical_terms(logits, batch.actions)
@@ -165,14 +125,12 @@ def ppo_loss(
     value_loss, entropy = 0.5 * (batch.returns - values).square().mean(), entropies.mean()
     loss = policy_loss + settings.critic_coef * value_loss - settings.entropy_weight * entropy
 
-    log_ratios = log_probs.detach() - batch.log_probs
     return loss, {
         "policy_loss": policy_loss,
         "value_loss": value_loss,
         "entropy": entropy,
         "mean_value": values.mean(),
-        "approx_kl": (log_ratios.expm1() - log_ratios).mean(),
-        "clip_fraction": (log_ratios.expm1().abs() > settings.clip_range).float().mean(),
+        **losses.ratio_metrics(log_probs, batch.log_probs, settings.clip_range),
     }
 
 
@@ -223,16 +181,10 @@ def train(settings: Settings, run: Run) -> None:
             lr = run.lr  # of the rollout's start, so that the last one still learns
             rollout, state = play(games, state, settings.rollout)
             batch = with_advantages(rollout, network, settings)
-            for minibatch in _minibatches(batch, settings):
+            for minibatch in rollouts.minibatches(batch, settings.epochs, settings.minibatches):
                 run.metrics.add(**update(minibatch, lr))
             unexplained = batch.advantages.var() / batch.returns.var().clamp(min=1e-12)
             run.metrics.add(explained_variance=1 - unexplained)
-
-
-def _minibatches(batch: Batch, settings: Settings) -> Iterator[Batch]:
-    for _ in range(settings.epochs):
-        order = torch.randperm(batch.ended.shape[1], device=batch.ended.device)
-        yield from map(batch.columns, order.tensor_split(settings.minibatches))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

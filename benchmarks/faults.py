@@ -35,7 +35,9 @@ Trial = Callable[[Path], Counter[str]]  # is given an empty folder, and counts w
 
 
 def _own_flags(script: str, replay: str) -> str:
-    own = {"train_dqn": replay, "train_rainbow": replay, "train_ppo": "--rollout 10"}
+    own = dict.fromkeys(("train_dqn", "train_rainbow"), replay)
+    own |= dict.fromkeys(("train_ppo", "train_rnd"), "--rollout 10")
+    own["train_r2d2"] = f"{replay} --sequence 8 --burn-in 4 --batch-size 4"
     return own.get(script, "--workers 2")
 
 
@@ -138,7 +140,7 @@ def _fill(path: Path) -> None:
 
 
 def full_then_read_only(script: str, folder: Path) -> Counter[str]:
-    run, flags = folder / "run", _flags(script, "boxes")
+    run, flags = folder / "run", _flags(script, "boxes") + " --keep-every 0"
 
     def fill_until_it_ends(launch: Launch) -> bool:
         _fill(folder / "filler")  # again and again, because pruning a checkpoint makes room

@@ -37,6 +37,10 @@ class Inputs(NamedTuple):
     def cat(parts: Sequence["Inputs"]) -> "Inputs":
         return Inputs(*map(torch.cat, zip(*parts, strict=True)))
 
+    def flattened(self) -> "Inputs":
+        """[T, B, ...] -> [T * B, ...]."""
+        return Inputs(self.frames.flatten(0, 1), self.extras.flatten(0, 1))
+
     def take(self, rows: slice | Tensor) -> "Inputs":
         if isinstance(rows, slice):
             return Inputs(self.frames[rows], self.extras[rows])

@@ -24,10 +24,14 @@ from pixelplay.scripts import envs, train_a3c
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[1]
 WORKER_SCRIPTS = ["train_async_dqn", "train_a3c", "train_option_critic"]
-REPLAY_SCRIPTS = ["train_dqn", "train_rainbow"]
+REPLAY_SCRIPTS = ["train_dqn", "train_rainbow", "train_r2d2"]
+PPO_SCRIPTS = ["train_ppo", "train_rnd"]
 FIRST_SCRIPTS = ["train_dqn", *WORKER_SCRIPTS]  # of the first release
-SCRIPTS = [*FIRST_SCRIPTS, "train_rainbow", "train_ppo"]
+SCRIPTS = [*FIRST_SCRIPTS, "train_rainbow", "train_ppo", "train_r2d2", "train_rnd"]
 TINY_NETWORK = "--network small --resolution 12x12 --hidden-size 16 --threads 1 --device cpu"
+TINY_SEQUENCES = (
+    "--sequence 6 --burn-in 2 --lstm-size 16 --dueling-size 16 --batch-size 4 --train-every 8"
+)
 
 every_script = pytest.mark.parametrize("script", SCRIPTS)
 
@@ -45,7 +49,9 @@ def toy(name):
 
 def soon(script, replay="--replay-size 200 --learning-starts 40"):
     """Flags that make a script learn from its first few steps, in one process."""
-    if script == "train_ppo":
+    if script == "train_r2d2":
+        return f"{replay} {TINY_SEQUENCES}"
+    if script in PPO_SCRIPTS:
         return "--rollout 5 --epochs 1 --minibatches 1"
     return replay if script in REPLAY_SCRIPTS else "--workers 1"
 
@@ -156,7 +162,7 @@ def contents(folder):
 
 def scores(tmp_path, *parts):
     """The --json report of test_agent.py."""
-    succeed("test_agent", *parts, "--json", tmp_path / "scores.json")
+    succeed("test_agent", "--threads 1", *parts, "--json", tmp_path / "scores.json")
     return json.loads((tmp_path / "scores.json").read_text())
 
 

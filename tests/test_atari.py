@@ -101,6 +101,7 @@ LOCKSTEP = {"noop_max": 0, "fire_reset": False, "num_envs": 3, "resolution": "42
     [
         ("Breakout", {"sticky": 0.25, "max_episode_frames": 700, "reward_scale": 0.5}),
         ("SpaceInvaders", {"frame_skip": 7, "max_episode_frames": 1400, "color": True}),
+        ("Breakout", {"last_actions": 2, "max_episode_frames": 700}),
         ("Breakout", {"protocol": "sticky", "max_episode_frames": 700, "full_action_space": True}),
         ("Asterix", {"frame_pool": "last", "max_episode_frames": 1000, "frame_stack": 1}),
     ],

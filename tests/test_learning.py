@@ -37,6 +37,7 @@ def test_fast_solves_cartpole(script, seed, run):
         ("train_rainbow", f"{REPLAY} --head c51 --value-min -5 --value-max 20"),
         ("train_rainbow", f"{REPLAY} --head quantile --quantiles 4"),
         ("train_rainbow", f"{REPLAY} --head iqn --quantiles 4"),
+        ("train_rnd", "--rollout 3 --minibatches 1"),
     ],
     ("script", "own"),
     count=7,

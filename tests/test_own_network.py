@@ -35,6 +35,7 @@ ATARI += "--replay-size 200 --eval-every 0 --threads 1 --game-processes 0 --devi
 @every_script
 def test_only_an_update_sees_training_mode(script, run, tmp_path):
     own = dict.fromkeys(REPLAY_SCRIPTS, "--double --batch-size 20")
+    own["train_r2d2"] = "--sequence 4 --train-every 4"
     own = (own | {"train_async_dqn": "--rollout 5"}).get(script, "")
     train(
         script,
@@ -45,7 +46,7 @@ def test_only_an_update_sees_training_mode(script, run, tmp_path):
     training = [int(size) for size, mode in passes if mode == "True"]
     assert set(training) == {24 if script == "train_option_critic" else 20}
     assert len(training) == (10 if script in REPLAY_SCRIPTS else 4)
-    assert ["3", "False"] in passes  # the evaluation's
+    assert ["1", "False"] in passes  # the evaluation's
     (tmp_path / "modes").unlink()
     succeed("test_agent", run, "--episodes 1")
     assert "True" not in (tmp_path / "modes").read_text()

@@ -13,6 +13,7 @@ import pytest
 from helpers import (
     ROOT,
     SCRIPTS,
+    TINY_SEQUENCES,
     column,
     descendants,
     meta,
@@ -92,6 +93,8 @@ def test_every_script_keeps_its_weights_identical_and_learns(tmp_path):
         "train_a3c": "--entropy-weight 0.1",
         "train_rainbow": "--learning-starts 100 --replay-size 2k --target-every 100 --n-step 1",
         "train_ppo": "--rollout 10 --epochs 2 --minibatches 2",
+        "train_r2d2": f"--learning-starts 100 --replay-size 2k --target-every 100 {TINY_SEQUENCES}",
+        "train_rnd": "--rollout 10 --epochs 2 --minibatches 2 --intrinsic-end-fraction 0",
         # With one environment, the ranks' rollouts differ in length.
         "train_option_critic": "--num-envs 1 --entropy-weight 0.1",
     }

@@ -8,10 +8,11 @@ import torch
 from helpers import CPU, step_of
 from hypothesis import given
 from hypothesis import strategies as st
-from pixelplay.scripts.replay import ReplayBuffer, _Priorities
+from pixelplay.scripts.replay import ReplayBuffer
 
 from pixelplay import GameSpec, Inputs, UsageError
 from pixelplay._run.replay_chunks import ReplayChunks
+from pixelplay.scripts.sum_tree import SumTree
 
 UNIFORM, PRIORITIZED = None, 0.6
 
@@ -229,7 +230,7 @@ def test_each_action_may_have_its_own_discount():
 
 @given(st.dictionaries(st.integers(0, 999), st.integers(1, 5), min_size=1, max_size=40))
 def test_the_tree_finds_what_a_cumulative_sum_does(priorities):
-    tree = _Priorities(1000, CPU)
+    tree = SumTree(1000, CPU)
     tree.set(torch.tensor([*priorities]), torch.tensor([*priorities.values()]).double())
     ends = tree.values.cumsum(0)
     masses = torch.arange(0.25, ends[-1], 0.5).double()

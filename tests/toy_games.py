@@ -113,6 +113,18 @@ class Uneven(Noise):
         return self._picture(), 1.0, self.time == self.length, False, {}
 
 
+class UnevenTimeLimit(TimeLimit):
+    """It is cut at random, so that an agent with a memory has also played on from such a state."""
+
+    def reset(self, *, seed=None, options=None):
+        gymnasium.Env.reset(self, seed=seed)
+        return super().reset()
+
+    def step(self, action):
+        *outcome, _, info = super().step(action)
+        return *outcome, self.time >= 2 and bool(self.np_random.integers(2)), info
+
+
 class Recall(gymnasium.Env):
     """Shows one of two cues, then nothing; the fourth action scores 1 if it names the cue."""
 

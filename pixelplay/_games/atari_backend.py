@@ -24,7 +24,7 @@ class AtariBackend:
         return (
             isinstance(game, adapters.Atari)
             and not (settings.noop_max or game.fires or learns_repeats(settings))
-            and not (settings.crop or settings.last_actions)
+            and not settings.crop
             and settings.game_mode is settings.difficulty is None
             and settings.resolution is not None
             and settings.max_episode_frames % settings.frame_skip == 0

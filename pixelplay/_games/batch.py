@@ -15,7 +15,8 @@ class Batch:
     """B environments that step together. One whose episode ends starts the next in that step.
 
     The arrays that it returns are never written to again, so a rollout may keep them. The extras
-    are the game variables of each stacked step, the last actions, one-hot, and any action mask.
+    are the game variables of each stacked step, the last actions, one-hot, the last learning reward
+    if the script's settings have `last_reward`, and any action mask.
     """
 
     endless = False  # neither the game nor the user has given its episodes a time limit
@@ -25,10 +26,11 @@ class Batch:
         screens, variables, legal, _ = backend.first_frames
         self._variables_end = variables.shape[1] * settings.frame_stack
         self._actions_end = self._variables_end + backend.num_actions * settings.last_actions
+        self._shows_reward = bool(getattr(settings, "last_reward", False))
         self.spec = GameSpec(
             screens.shape[1:],
             settings.frame_stack,
-            self._actions_end + legal.shape[1],
+            self._actions_end + self._shows_reward + legal.shape[1],
             backend.num_actions,
             masked=legal.size > 0,
             floats=screens.ndim == 4 and screens.dtype != np.uint8,
@@ -82,7 +84,9 @@ class Batch:
         if sent is None:
             raise ValueError("no actions were sent")
         outcomes, frames, infos = self._backend.receive()
-        self.observation = arrived = self._next_observation(frames, sent.actions)
+        rewards = outcomes.rewards * self._settings.reward_scale
+        rewards = rewards.clip(-1, 1) if self._settings.reward_clip else rewards
+        self.observation = arrived = self._next_observation(frames, sent.actions, rewards)
         playing = sent.repeats > 0
         raw_rewards, self._scores = (frames.scores - self._scores) * playing, frames.scores.copy()
         self._steps += playing
@@ -101,8 +105,6 @@ class Batch:
             self.observation.stack[restarted], self.observation.extras[restarted] = first
             self._scores[restarted] = self._backend.first_frames.scores[restarted]
 
-        rewards = outcomes.rewards * self._settings.reward_scale
-        rewards = rewards.clip(-1, 1) if self._settings.reward_clip else rewards
         terminal = outcomes.terminated | outcomes.life_lost
         return Step(rewards, raw_rewards, terminal, ended, arrived, self.observation, episodes)
 
@@ -122,11 +124,14 @@ class Batch:
         screens, variables, legal, _ = (part[rows] for part in self._backend.first_frames)
         depth = self.spec.frame_stack
         padding = np.zeros_like(screens) if self.spec.zero_padded else screens
-        no_actions = np.zeros((len(screens), self._actions_end - self._variables_end), np.float32)
-        extras = np.concatenate([*[variables] * depth, no_actions, legal], axis=1)
+        width = self._actions_end - self._variables_end + self._shows_reward
+        no_history = np.zeros((len(screens), width), np.float32)
+        extras = np.concatenate([*[variables] * depth, no_history, legal], axis=1)
         return Observation(_joined([*[padding] * (depth - 1), screens], self.spec), extras)
 
-    def _next_observation(self, frames: Frames, actions: np.ndarray) -> Observation:
+    def _next_observation(
+        self, frames: Frames, actions: np.ndarray, rewards: np.ndarray
+    ) -> Observation:
         """Each history loses its oldest entry, which is its first, and gains the newest."""
         (stack, extras), spec = self.observation, self.spec
         stack = _joined([stack[:, spec.screen_shape[0] :], frames.screens], spec)
@@ -136,6 +141,8 @@ class Batch:
         if self._settings.last_actions:
             older = extras[:, self._variables_end + spec.num_actions : self._actions_end]
             parts += [older, actions[:, None] == np.arange(spec.num_actions)]
+        if self._shows_reward:
+            parts.append(rewards[:, None])
         return Observation(stack, np.concatenate([*parts, frames.legal], axis=1))
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pixelplay import ILLEGAL, Choice, Inputs
 from pixelplay.scripts import encoders, exploration
 
-_LONGEST_SPAN = 50  # steps, that an LSTM's units start by remembering for
+LONGEST_SPAN = 50  # steps, that an LSTM's units start by remembering for
 
 
 class BaseNetwork(nn.Module):
@@ -127,12 +127,16 @@ def zero_layer(layer: nn.Module) -> None:
 
 
 def _lstm(inputs: int, size: int) -> nn.LSTMCell:
-    """With the chrono start (Tallec and Ollivier 2018): each unit remembers for its own span.
+    cell = nn.LSTMCell(inputs, size)
+    chrono_start(cell, torch.empty(size).uniform_(1, LONGEST_SPAN).log())
+    return cell
+
+
+def chrono_start(cell: nn.LSTMCell, log_spans: Tensor) -> None:
+    """Each unit remembers for its own span, of these logarithms [size] (Tallec and Ollivier 2018).
 
     PyTorch's forget gates start half shut, so a cue and its gradient would halve at every step.
     """
-    cell = nn.LSTMCell(inputs, size)
-    log_spans = torch.empty(size).uniform_(1, _LONGEST_SPAN).log()
+    size = cell.hidden_size
     cell.bias_ih.detach()[: 2 * size] = torch.cat([-log_spans, log_spans])  # input, forget
     cell.bias_hh.detach()[: 2 * size] = 0
-    return cell

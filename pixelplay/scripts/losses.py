@@ -117,6 +117,32 @@ def lambda_returns(
     return returns
 
 
+def n_step_returns(
+    rewards: Tensor, discounts: Tensor, next_values: Tensor, mask: Tensor, n: int
+) -> Tensor:
+    """Up to n rewards, and then the value of the state that they led to, with no gradient.
+
+    All are [T, B]. A return is shorter where its sequence ends sooner: at T, or with its `mask`.
+    """
+    rewards, next_values = rewards.detach(), next_values.detach()
+    goes_on = functional.pad(mask[1:], (0, 0, 0, 1))
+    returns = rewards + discounts * next_values
+    for _ in range(min(n, len(rewards)) - 1):
+        returns = rewards + discounts * torch.where(goes_on, returns.roll(-1, 0), next_values)
+    return returns
+
+
+def rescale_values(values: Tensor, eps: float = 1e-3) -> Tensor:
+    """h(x) = sign(x) * (sqrt(|x| + 1) - 1) + eps * x (Pohlen et al. 2018)."""
+    return values / ((values.abs() + 1).sqrt() + 1) + eps * values
+
+
+def unscale_values(rescaled: Tensor, eps: float = 1e-3) -> Tensor:
+    """The inverse of h. The usual closed form loses small values to cancellation in float32."""
+    roots = 2 * rescaled / (1 + 2 * eps + ((1 + 2 * eps) ** 2 + 4 * eps * rescaled.abs()).sqrt())
+    return roots * (roots.abs() + 2)
+
+
 def categorical_terms(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
     """logits [..., A], choices [...] -> the choices' log-probabilities and the entropies [...]."""
     log_probs = logits.log_softmax(-1)
@@ -163,6 +189,17 @@ def clipped_policy_losses(
     ratios, advantages = (log_probs - acting_log_probs.detach()).exp(), advantages.detach()
     clipped = ratios.clamp(1 - clip_range, 1 + clip_range)
     return -torch.minimum(ratios * advantages, clipped * advantages)
+
+
+def ratio_metrics(
+    log_probs: Tensor, acting_log_probs: Tensor, clip_range: float
+) -> dict[str, Tensor]:
+    """How far PPO's policy has moved from the one that acted, for the log."""
+    log_ratios = log_probs.detach() - acting_log_probs
+    return {
+        "approx_kl": (log_ratios.expm1() - log_ratios).mean(),
+        "clip_fraction": (log_ratios.expm1().abs() > clip_range).float().mean(),
+    }
 
 
 def state_values(q: Tensor, epsilon: float) -> Tensor:

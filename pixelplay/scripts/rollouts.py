@@ -1,12 +1,14 @@
 """T steps of B environments, as the on-policy learners need them. All is on the run's device."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from pixelplay import Choice, Inputs, TensorStep, upload
+
+_Batch = TypeVar("_Batch", bound=tuple[Any, ...])
 
 
 class Rollout:
@@ -78,3 +80,18 @@ class Rollout:
     def next_acting_values(self, network: Any) -> Tensor:
         """[T, B]: `next_values` of the network that acted, most of which it has given already."""
         return self.next_values(network.values, everywhere=False)
+
+
+def minibatches(batch: _Batch, epochs: int, count: int) -> Iterator[_Batch]:
+    """`count` for each epoch, of a named tuple of tensors [T, B, ...] and a last, the first state.
+
+    With a state [B, ...] they are whole rollouts. Without one steps need no order, so T is 1.
+    """
+    kind: Any = type(batch)
+    *parts, state = batch
+    if state is None:
+        parts = [part.flatten(0, 1)[None] for part in parts]
+    for _ in range(epochs):
+        for chosen in torch.randperm(parts[0].shape[1], device=parts[0].device).tensor_split(count):
+            steps = (part.index_select(1, chosen) for part in parts)
+            yield kind(*steps, None if state is None else state[chosen])

@@ -175,3 +175,29 @@ class MemorySettings:
     lstm: bool = setting(False, "put an LSTM after the encoder", fixed=True)
     lstm_size: int = setting(256, "its width", at_least=1, at_most=16_384, fixed=True,
                              needs=("--lstm", lambda settings: settings.lstm))
+
+
+@dataclass(kw_only=True)
+class PPOSettings(MemorySettings, PolicySettings):
+    """PPO."""
+
+    rollout: int = setting(128, "steps of each environment between rounds of learning", at_least=1,
+                           at_most=10_000)
+    epochs: int = setting(4, "passes over each rollout", at_least=1)
+    minibatches: int = setting(4, "updates in each pass", at_least=1)
+    clip_range: float = setting(0.1, "an action's probability gains nothing from changing by more "
+                                "than this share", above=0)
+    return_lambda: float = setting(0.95, "lambda of the advantages (GAE)", at_least=0, at_most=1)
+    normalize_advantages: bool = setting(True, "give each minibatch's advantages a mean of 0 and a "
+                                         "standard deviation of 1")
+    init: str = setting("orthogonal", "the encoder's first weights; orthogonal ones go to the "
+                        "heads too", choices=("torch", "he", "orthogonal"), fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lstm and self.minibatches > self.num_envs:
+            raise UsageError(f"with --lstm a minibatch is whole rollouts, so --minibatches can be "
+                             f"at most --num-envs, {self.num_envs}.")
+        if self.rollout * self.num_envs < 2 * self.minibatches:
+            raise UsageError("a minibatch needs at least two steps. Lower --minibatches, or raise "
+                             "--rollout or --num-envs.")
