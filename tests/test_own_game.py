@@ -13,6 +13,7 @@ import yaml
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
 from helpers import (
+    PPO_SCRIPTS,
     REPLAY_SCRIPTS,
     ROOT,
     SCRIPTS,
@@ -32,7 +33,7 @@ from helpers import (
 import pixelplay
 from pixelplay._catalog import gym_spaces
 from pixelplay._run.metrics import info_means
-from pixelplay._run.tensor_files import read_tensors
+from pixelplay._run.replay_chunks import read_chunk
 from pixelplay._settings.presets import preset_names
 from pixelplay.scripts import replay, train_dqn
 
@@ -146,7 +147,7 @@ def test_a_mask_over_the_parts_of_an_action_is_one_over_their_combinations():
 def test_it_learns(script, game, run, tmp_path):
     smaller = "" if game == "Planes" else "--resolution 12x12"
     steps = (4000 if script in REPLAY_SCRIPTS else 20_000) * (3 if game == "Goal" else 1)
-    own = "" if script == "train_ppo" else soon(script, "--replay-size 2k --learning-starts 100")
+    own = soon(script, "--replay-size 2k --learning-starts 100") * (script not in PPO_SCRIPTS)
     flags = f"--env '{GAMES}:{game}' --num-envs 4 --steps {steps} {smaller} --run-dir"
     succeed(script, QUIET, own, flags, run)
     assert scores(tmp_path, run, "--greedy")["mean"] >= 18
@@ -204,7 +205,7 @@ def test_no_illegal_action_is_ever_taken_and_the_last_info_is_logged(script, run
         == column(run, "evaluations", "info_is_success")
         == [1]
     )
-    if script in ("train_a3c", "train_option_critic", "train_ppo"):
+    if script in ("train_a3c", "train_option_critic", *PPO_SCRIPTS):
         assert column(run, "progress", "entropy") == [pytest.approx(np.log(2), abs=0.1)]
     for policy in ("--epsilon 0.5", "--policy random", "--policy noop"):
         assert len(scores(tmp_path, run, policy, "--episodes 2")["episodes"]) == 2
@@ -246,7 +247,7 @@ def test_a_fault_is_the_games_and_is_not_stored(script, game, named, run, capsys
     assert named in capsys.readouterr().err
     assert (meta(run)["step"] > 0, meta(run)["finished"]) == (True, False)
     for chunk in run.glob("checkpoints/replay/*"):
-        assert all(tensor.isfinite().all() for tensor in read_tensors(chunk).values())
+        assert all(np.isfinite(column).all() for column in read_chunk(chunk).values())
 
 
 @pytest.mark.parametrize(

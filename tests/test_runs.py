@@ -24,7 +24,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from pixelplay._run import folder
 
-Q_LEARNERS = ("train_dqn", "train_async_dqn", "train_rainbow")
+Q_LEARNERS = ("train_dqn", "train_async_dqn", "train_rainbow", "train_r2d2")
 
 
 @every_script
@@ -33,7 +33,7 @@ def test_the_run_folder(script, run, capsys):
     first_lines = "\n".join(capsys.readouterr().out.splitlines()[:6])
     assert all(word in first_lines for word in ("preset", "protocol", "cpu", str(run)))
     assert (
-        meta(run).items() >= {"format": 1, "script": script, "step": 640, "finished": True}.items()
+        meta(run).items() >= {"format": 2, "script": script, "step": 640, "finished": True}.items()
     )
     assert not config(run).keys() & {"run_dir", "resume", "test", "max_minutes"}
     for name, header in {

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pixelplay._compute import update_rules
+from pixelplay._compute.soap import SOAP
 from pixelplay._errors import UsageError
 from pixelplay._settings.common import OptimizerSettings
 from pixelplay._system import ranks
@@ -75,8 +76,7 @@ class Optimizer:
         self._parameters = [weights for group in self._groups for weights in group["params"]]
         rates = (float(group.get("lr", settings.lr)) for group in self._groups)
         self._lr_ratios = [rate / settings.lr for rate in rates]
-        # SOAP moves its bases only now and then, and a graph would repeat the one step that it saw.
-        self._can_be_captured = not (self._is_users or settings.optimizer == "soap")
+        self._can_be_captured = not self._is_users
         if self._is_users and 1 not in self._lr_ratios:
             warn("the script's optimiser has rates of its own, so only the fall of --lr applies.")
 
@@ -149,10 +149,15 @@ class Optimizer:
         if self._is_users and not isinstance(self.rule, torch.optim.Adagrad):
             self.rule.state.clear()  # all but Adagrad make theirs at the next step
             return
+        self._state_is_replaced()
         for group in self.rule.param_groups:
             for weights in group["params"]:
                 for name, tensor in update_rules.initial_state(self.rule, group, weights).items():
                     self.rule.state[weights][name].copy_(tensor)
+
+    def _state_is_replaced(self) -> None:
+        if isinstance(self.rule, SOAP):
+            self.rule.forget_count()
 
     @property
     def _name(self) -> str:
@@ -173,6 +178,7 @@ class Optimizer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """With another's state, it starts afresh."""
         saved = state.get(self._name, {})
+        self._state_is_replaced()
         if self._is_users and saved:
             self.rule.load_state_dict(copy.deepcopy(saved))
             return

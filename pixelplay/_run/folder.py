@@ -22,7 +22,7 @@ from pixelplay._settings.files import anchored
 from pixelplay._system import machine, ranks
 from pixelplay._version import __version__
 
-FORMAT = 1
+FORMAT = 2
 CONFIG = "config.yaml"
 META = "meta.json"
 CHECKPOINTS = "checkpoints"

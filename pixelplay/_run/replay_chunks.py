@@ -1,15 +1,35 @@
-"""The replay on disk: files that never change, shared by the checkpoints that name them."""
+"""The replay on disk: files that never change, shared by the checkpoints that name them.
+
+Each is a safetensors file, compressed whole by Zstandard, which finds most of a screen in the ones
+before it. Those of format 1 are not compressed.
+"""
 
 import secrets
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import safetensors.numpy
+import zstandard
 
-from pixelplay._run.tensor_files import Record, read_tensors, verify, write_tensors
+from pixelplay._run.tensor_files import DamagedError, Record, verify, write_recorded
 from pixelplay._types import Observation
 
 _CHUNK_BYTES = 32 * 10**6  # all the extra memory that saving or loading takes, a few times over
+_LEVEL = 3  # level 6 saves a sixth more, and takes three times as long
+
+
+def compress(content: bytes) -> bytes:
+    return zstandard.compress(content, _LEVEL)
+
+
+def read_chunk(path: Path) -> dict[str, np.ndarray]:
+    try:
+        content = path.read_bytes()
+        is_compressed = path.suffix == ".zst"
+        return safetensors.numpy.load(zstandard.decompress(content) if is_compressed else content)
+    except (OSError, zstandard.ZstdError, safetensors.SafetensorError) as error:
+        raise DamagedError(f"{path.name} cannot be read: {error}") from None
 
 
 class SlotLog(Protocol):
@@ -59,7 +79,9 @@ class ReplayChunks:
 
     def _write(self, stem: str, columns: dict[str, np.ndarray]) -> Record:
         # A refilled replay numbers its slots from 0 again, so names need more than the number.
-        return write_tensors(self.folder / f"{stem}-{secrets.token_hex(4)}.safetensors", columns)
+        path = self.folder / f"{stem}-{secrets.token_hex(4)}.safetensors.zst"
+        columns = {name: np.ascontiguousarray(column) for name, column in columns.items()}
+        return write_recorded(path, compress(safetensors.numpy.save(columns)))
 
     def verify(self, records: list[Record]) -> None:
         for record in records:
@@ -67,8 +89,7 @@ class ReplayChunks:
 
     def load(self, records: list[Record], state: dict[str, Any]) -> None:
         for record in records:
-            tensors = read_tensors(self.folder / Path(record["name"]).name)
-            columns = {name: tensor.numpy() for name, tensor in tensors.items()}
+            columns = read_chunk(self.folder / Path(record["name"]).name)
             if "first" in record:
                 self._replay.write_slots(record["first"], columns)
             else:

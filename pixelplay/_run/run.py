@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pixelplay._compute import graphs
+from pixelplay._compute import graphs, soap
 from pixelplay._compute.acceleration import accelerate, uses_bfloat16
 from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, learning_rate
 from pixelplay._errors import Interrupted, NothingToDo, RunError, UsageError
-from pixelplay._run import folder
+from pixelplay._run import disk, folder
 from pixelplay._run.evaluating import Evaluator
 from pixelplay._run.learner import CALIBRATION_STATES, Learner, try_out
 from pixelplay._run.logger import Logger, describe_game, introduce
@@ -210,7 +210,10 @@ class Run:
                 *(t for part in parts for t in part.tensors()),
             ]
 
-        return cast(_Function, graphs.Captured(function, self.device, changes, warn))
+        rules = (part.rule for part in parts if isinstance(part, Optimizer))
+        soaps = [rule for rule in rules if isinstance(rule, soap.SOAP)]
+        graph = graphs.Captured(function, self.device, changes, warn)
+        return cast(_Function, soap.moving_bases_after(graph, soaps))
 
     @property
     def _captures(self) -> bool:
@@ -229,6 +232,7 @@ class Run:
         if settings.freeze == "encoder":
             freeze_encoder(network)
         require_savable(learner)
+        disk.require_room(learner, settings, self._path)
         self._evaluator = Evaluator(learner, settings, self.device, lambda: self._stop.requested)
         if held_out := self._evaluator.held_out:
             self._origin["held_out"] = {game.name: game.version for game in held_out}

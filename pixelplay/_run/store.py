@@ -73,7 +73,7 @@ class Store:
                 "the code that is recorded. Reload it, or restart Python."
             )
         if resumed:
-            self._meta = folder.read_meta(self.path)
+            self._meta = folder.read_meta(self.path) | {"format": folder.FORMAT}
             self._edited = Edits(self.path, self._meta, code).sentences()
             logs.require_readable(self.path)
             changed = self._changed_settings()

@@ -29,7 +29,10 @@ def write_tensors(path: Path, state: dict[str, Any]) -> Record:
     """Arrays come back as tensors. JSON values go in the header, under `values`."""
     tensors: dict[str, torch.Tensor] = {}
     values = _lift_tensors(state, "", tensors)
-    content = safetensors.torch.save(tensors, {"values": json.dumps(values)})
+    return write_recorded(path, safetensors.torch.save(tensors, {"values": json.dumps(values)}))
+
+
+def write_recorded(path: Path, content: bytes) -> Record:
     write_atomically(path, content)
     return {"name": path.name, "bytes": len(content), "crc32": zlib.crc32(content)}
 

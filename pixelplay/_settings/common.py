@@ -232,8 +232,8 @@ class RunSettings:
     checkpoint: str | None = setting(
         None, "with --resume: the weights to --test, or to start a new --run-dir from",
         launch=True, metavar="latest|best|STEP")
-    dry_run: bool = setting(False, "check the settings, the game and the memory needed, and stop",
-                            launch=True)
+    dry_run: bool = setting(False, "check the settings, the game, the memory and the disk, and "
+                            "stop", launch=True)
     test: bool = setting(False, "with --resume: watch that run's agent in a window", launch=True)
 
 

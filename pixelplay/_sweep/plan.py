@@ -21,7 +21,7 @@ from pixelplay._atari_names import games_in
 from pixelplay._catalog.arguments import Arguments, literal, spelt, split_outside_brackets
 from pixelplay._errors import UsageError, suggestion
 from pixelplay._paths import SUITE
-from pixelplay._run import folder, source
+from pixelplay._run import disk, folder, source
 from pixelplay._settings.common import LogSettings
 from pixelplay._settings.fields import Declared, declared, plain, refuse_decimal_commas
 from pixelplay._settings.files import read_settings
@@ -56,6 +56,7 @@ class Job:
     steps: int = 0
     episodes: int | None = None
     memory: int = 0  # bytes of its replay, if its game has been tried
+    disk: int = 0  # and those that its checkpoints will still take
 
     @property
     def run_dir(self) -> Path:
@@ -228,7 +229,7 @@ def check(script: ModuleType, jobs: list[Job], here: bool, code: bool = False) -
     configs = [settings_of(script, job) for job in jobs]
     if code:
         require_same_code(jobs[0].out, _code_of(jobs, configs))
-    tried: set[tuple[str, ...]] = set()
+    tried: dict[tuple[str, ...], machine.Needs] = {}
     warnings: dict[str, None] = {}
     first_seeds: dict[Path, dict[str, Any]] = {}
     names: dict[str, str] = {}  # by settings
@@ -251,12 +252,14 @@ def check(script: ModuleType, jobs: list[Job], here: bool, code: bool = False) -
             )
             warnings[message] = None
         kind = (*job.flags, str(folder.holds_run(job.run_dir)))
-        if here and kind not in tried and not job.is_finished():
-            tried.add(kind)
-            with machine.memory_asked() as asked:
+        if not here or job.is_finished():
+            continue
+        if kind not in tried:
+            with machine.noting_needs() as tried[kind]:
                 lines = _call(script, job, "--dry-run")[1].splitlines()
-            job.memory = sum(asked)
             warnings |= dict.fromkeys(line.removeprefix("warning: ") for line in lines)
+        job.memory = tried[kind].memory
+        job.disk = max(0, tried[kind].disk - disk.bytes_in(job.run_dir))
     for warning in warnings:
         warn(warning)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pixelplay._errors import UsageError
+from pixelplay._run import disk
 from pixelplay._run.source import find_script, import_script
 from pixelplay._sweep import local, plan, slurm
 from pixelplay._sweep.search import Search
@@ -39,6 +40,8 @@ def run_sweep(
     say(f"Checking {plural(len(jobs), 'run')}.")
     for module, own in by_script.items():
         plan.check(module, own, here=not cluster, code=True)
+    if problem := disk.shortage("this sweep", sum(job.disk for job in jobs), out):
+        raise UsageError(f"{problem} Nothing was started.")
     if dry_run:
         say("\n".join(job.shown_command for job in jobs))
     elif cluster:

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -15,7 +16,17 @@ from pixelplay._system import ranks
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _PROGRAM_BYTES = 500 * 10**6  # Python, PyTorch and the games
-_asked: list[list[int]] = []
+
+
+@dataclass
+class Needs:
+    """A run's, in bytes."""
+
+    memory: int = 0
+    disk: int = 0
+
+
+_noted: list[Needs] = []
 
 
 def _cgroup_values(file_name: str, controller: str = "") -> Iterator[list[str]]:
@@ -63,19 +74,24 @@ def _address_space_left() -> float:
 
 
 @contextlib.contextmanager
-def memory_asked() -> Iterator[list[int]]:
-    """The bytes of each `require_memory` in the block, so that a sweep sees how many runs fit."""
-    _asked.append([])
+def noting_needs() -> Iterator[Needs]:
+    """Those of the run in the block, so that a sweep sees how many fit."""
+    _noted.append(Needs())
     try:
-        yield _asked[-1]
+        yield _noted[-1]
     finally:
-        _asked.pop()
+        _noted.pop()
+
+
+def note_needs(memory: int = 0, disk: int = 0) -> None:
+    for needs in _noted:
+        needs.memory += memory
+        needs.disk += disk
 
 
 def require_memory(needed_bytes: int, cause: str) -> None:
     """Refuse now what would otherwise be killed hours later, as its pages fill."""
-    for asked in _asked:
-        asked.append(needed_bytes)
+    note_needs(memory=needed_bytes)
     needed, limit = (needed_bytes + _PROGRAM_BYTES) * ranks.local_count(), memory_limit()
     if needed > limit:
         raise UsageError(
