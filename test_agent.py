@@ -16,6 +16,7 @@ from pixelplay._paths import writable_file
 from pixelplay._run.places import locate
 from pixelplay._settings.flags import Parser
 from pixelplay._system.devices import tune_process
+from pixelplay._system.machine import allowed_cores
 from pixelplay.scripts import envs
 
 _GAME_SETTINGS = {field.name for field in dataclasses.fields(GameSettings) if field.metadata}
@@ -30,6 +31,7 @@ _HOW_TO_PLAY = (
     "saliency",
     "show_input",
     "trace",
+    "num_envs",
 )
 
 # fmt: off
@@ -65,7 +67,11 @@ class Settings(GameSettings):
     json: str | None = setting(None, "write the scores and the protocol", metavar="FILE")
     trace: str | None = setting(None, "write a row for each step", metavar="FILE.npz")
     device: str = setting("cpu", "auto, cpu, cuda, cuda:N or mps")
-    threads: int = setting(1, "threads for the network's arithmetic", at_least=1, at_most=1024)
+    num_envs: int = setting(8, "copies of the game, each with its own seed and share of the "
+                            "episodes", at_least=1, at_most=4096)
+    threads: int | None = setting(None, "cores that play those copies; the scores are the same on "
+                                  "any number", at_least=1, at_most=1024,
+                                  shown_default="the cores allowed")
 
 
 # fmt: on
@@ -77,7 +83,7 @@ def test(asked: dict[str, Any]) -> None:
     run = locate(asked.pop("run")) if "run" in asked else None
     settings = Settings(**{name: asked[name] for name in asked.keys() - _GAME_SETTINGS})
     _refuse_conflicts(settings, run, asked)
-    tune_process(settings.threads)
+    tune_process(1)
     agent = _agent(settings, run, asked)
 
     if run and settings.pack:
@@ -91,7 +97,8 @@ def test(asked: dict[str, Any]) -> None:
         return
     how = {name: getattr(settings, name) for name in _HOW_TO_PLAY}
     usual = envs.PROTOCOLS.get(asked.get("protocol", ""), {}).get("eval_episodes", 10)
-    report = agent.play(settings.episodes or (1 if shown else usual), **how)
+    cores = min(settings.threads or allowed_cores(), allowed_cores())
+    report = agent.play(settings.episodes or (1 if shown else usual), cores=cores, **how)
     if report and run and settings.pack:
         script = Path(settings.script).expanduser().resolve() if settings.script else None
         target = Path(settings.pack).expanduser()

@@ -6,7 +6,7 @@ what it had no time for; --only runs that. It exits with 1 if a check failed or 
 
 import argparse
 import contextlib
-import importlib
+import importlib.util
 import io
 import multiprocessing
 import signal
@@ -23,7 +23,7 @@ from unittest import mock
 import ale_py
 import numpy as np
 import torch
-from measuring import machine, ours, peer, save, time_to_score
+from measuring import machine, ours, peer, rows, save, time_to_score
 from torch.overrides import TorchFunctionMode
 
 import pixelplay
@@ -49,8 +49,11 @@ _CHECKS = {
     "train_rainbow": "--learning-starts 200 --replay-size 1k --epsilon-start 1 --epsilon-end 1 "
     "--priority-exponent 0 --shift 1 --munchausen --anneal-steps 200",
     "train_ppo": "--rollout 5 --epochs 2 --minibatches 2 --lstm",
+    "train_r2d2": "--learning-starts 200 --replay-size 1k --epsilon-start 1 --epsilon-end 1 "
+    "--priority-exponent 0 --sequence 8 --burn-in 4 --batch-size 8 --train-every 4 --lstm-size 64",
+    "train_rnd": "--rollout 5 --epochs 2 --minibatches 2",
 }
-_PARTS = [*_CHECKS, "dqn", "batched", "pong", "tricks"]
+_PARTS = [*_CHECKS, "dqn", "batched", "soap", "doom", "pong", "tricks"]
 _TOLERANCE = 0.05  # of the distance that the weights moved
 _BFLOAT16_TOLERANCE = 0.3
 _LOCKSTEP = "--noop-max 0 --no-fire-reset"  # which ale-py's threads can follow
@@ -115,6 +118,11 @@ def check(script: str, device: str, scratch: Path) -> Figures:
     if "--workers" in flags:
         yield from moves("threads", "--workers 2 --parallel threads --precision auto")
 
+    # SOAP's bases move between a graph's replays. A small eps would magnify their rounding.
+    soap = "--optimizer soap --optimizer-eps 1e-2"
+    without, _ = trained("soap-eager", f"{soap} --no-cuda-graphs")
+    yield from compare("soap_graphs", trained("soap-graphs", soap), without)
+
     # There and back, with each kind of optimiser, so that their state travels too.
     for optimizer in ("adam", "radam", "soap", "adagrad", "rmsprop"):
         run, said = scratch / optimizer, ""
@@ -152,7 +160,7 @@ def emulator_speed(steps: int) -> float:
 
 
 class Speeds:
-    """Steps a second on Pong."""
+    """Steps a second, on Pong but for `doom`."""
 
     def __init__(self, device: str, scale: float, scratch: Path) -> None:
         self._device, self._scale, self._scratch = device, scale, scratch
@@ -193,6 +201,24 @@ class Speeds:
         yield "helper_processes", self._of_gpu_preset()
         yield "no_graphs", self._of_gpu_preset(f"{_LOCKSTEP} --no-cuda-graphs", 40_000)
         yield "float32", self._of_gpu_preset(f"{_LOCKSTEP} --precision float32")
+
+    def soap(self) -> Figures:
+        """Rainbow's `fast`, whose optimiser it is."""
+        for name, more in {"graphs": "", "no_graphs": "--no-cuda-graphs"}.items():
+            flags = f"--preset fast --protocol sticky --learning-starts 2k {more}"
+            yield name, ours("train_rainbow", flags, 4096, self._steps(20_000), self._device)
+
+    def doom(self) -> Figures:
+        if not importlib.util.find_spec("vizdoom"):
+            yield "skipped", "vizdoom is not installed"
+            return
+        for script, steps in {"train_dqn": 50_000, "train_ppo": 150_000}.items():
+            flags = f"--env doom:basic --preset fast --seed 1 --device {self._device}"
+            flags += f" --steps {self._steps(steps)} --eval-every 10M --eval-episodes 100"
+            _train(script, flags, run := self._scratch / f"doom-{script}")
+            last = rows(run, "progress")[-1]
+            yield f"{script}_speed", float(last["step"]) / float(last["seconds"])
+            yield f"{script}_score", float(rows(run, "evaluations")[-1]["mean"])
 
     def pong(self) -> Figures:
         flags = f"--preset gpu --steps 1M --eval-every 200k --seed 1 --device {self._device}"

@@ -154,7 +154,7 @@ def _watch(asked: dict[str, Any], own_script: Path | None) -> None:
     overrides = {name: asked[name] for name in _TO_LOAD if name in asked}
     if ".py:" not in overrides.get("network", ".py:"):
         del overrides["network"]  # the run knows its own; only a file may have moved
-    tune_process(asked.get("threads") or 1)
+    tune_process(1)
     agent = load(run, script=own_script, **overrides)
     say(f"{run} at step {agent.step:,}")
     episodes, seed = asked.get("eval_episodes", 1), asked.get("seed") or 0

@@ -8,6 +8,7 @@ import contextlib
 import gc
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -45,6 +46,9 @@ CASES = [
      "--target-every 40", 2),
     ("train_rainbow", "--head iqn --quantiles 3 --gradient-steps 2 --train-every 8", 2),
     ("train_ppo", "--lstm --lstm-size 8 --minibatches 2 --epochs 2", 2),
+    ("train_r2d2", "--exploration-hold 5 --epsilon-start 1 --epsilon-steps 200 --target-every 40 "
+     "--normalize-rewards", 2),
+    ("train_rnd", "--minibatches 2 --intrinsic-end-fraction 0", 2),
 ]  # fmt: skip
 
 
@@ -63,6 +67,7 @@ def recordings(monkeypatch):
 
     monkeypatch.setattr(graphs, "record", trace)
     monkeypatch.setattr(kernels, "library", lambda: None)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # whose LSTM cannot be traced
     return made
 
 
@@ -81,6 +86,24 @@ def test_a_captured_run_is_the_eager_run(
     assert column(captured, "progress", "loss") == pytest.approx(
         column(eager, "progress", "loss"), rel=1e-3
     )
+
+
+def test_soaps_bases_move_between_replays_as_they_do_without_a_graph(recordings, monkeypatch):
+    """Also after a reset, which starts the early moves again."""
+    run = Run("any", train_a3c.Settings(optimizer="soap", workers=1, device="cpu"))
+    run._learner = SimpleNamespace(network=nn.Identity())
+    gradients, ends = torch.randn(110, 3, 4), []
+    for captures in (False, True):
+        monkeypatch.setattr(Run, "_captures", captures)
+        optimizer = Optimizer([torch.zeros(3, 4, requires_grad=True)], run.settings)
+        update = run.captured(lambda each, o=optimizer: o.apply([each.clone()], 0.125), optimizer)
+        for index, gradient in enumerate(gradients):
+            if index == 45:
+                optimizer.reset()
+            update(gradient)
+        ends.append(optimizer.tensors())
+    assert len(recordings) == 1
+    torch.testing.assert_close(*ends, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("frozen", "differs"), ("read", "capturing failed")])
@@ -191,11 +214,11 @@ class _NoTraffic(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(("script", "flags", "_"), CASES)
+@pytest.mark.parametrize(("script", "flags", "_"), [*CASES, ("train_dqn", "--optimizer soap", 2)])
 def test_acting_and_updating_move_nothing_between_devices(script, flags, _, run, monkeypatch):
     calls = set()
 
-    def strictly(_run, function, *_):
+    def strictly(function, *_):
         def strict(*arguments):
             calls.add(function.__name__)
             arguments = graphs._map(torch.as_tensor, arguments)
@@ -205,7 +228,8 @@ def test_acting_and_updating_move_nothing_between_devices(script, flags, _, run,
 
         return strict
 
-    monkeypatch.setattr(Run, "captured", strictly)
+    monkeypatch.setattr(Run, "_captures", True)
+    monkeypatch.setattr(graphs, "Captured", strictly)
     monkeypatch.setattr(kernels, "library", lambda: None)
     succeed(script, tiny(script), flags, "--steps 200 --center-input --clip 1 --run-dir", run)
     assert len(calls) == 2

@@ -3,7 +3,6 @@ import torch
 from helpers import call, same_tensors, succeed, tiny, weights
 
 from pixelplay import Optimizer, TrainingSettings
-from pixelplay._run.run import Run
 
 
 def optimizer_of(weight, name="soap", **more):
@@ -75,17 +74,6 @@ def test_a_layer_with_no_gradient_stays_still_and_a_long_side_is_not_rotated():
     assert weight.eq(1).all()
     assert "right_basis" not in state
     torch.testing.assert_close(state["left_basis"].abs().sum(0), torch.ones(2))
-
-
-@pytest.mark.parametrize("of_the_run", ["soap", "adam"])
-def test_its_updates_are_left_out_of_the_graphs(of_the_run, monkeypatch):
-    monkeypatch.setattr(Run, "_captures", True)
-    run = Run("any", TrainingSettings(optimizer=of_the_run, device="cpu"))
-    soap, adam = (optimizer_of(torch.zeros(1), name)[0] for name in ("soap", "adam"))
-    assert run.captured(print, soap) is print
-    assert run.captured(print, adam, soap) is print
-    assert run.captured(print, adam) is not print
-    assert run.captured(print) is not print
 
 
 def test_workers_may_not_share_it(run, capsys):

@@ -1,6 +1,7 @@
 """What `load` gives."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -18,24 +19,21 @@ from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
 from pixelplay._games import starting
 from pixelplay._paths import writable_file
+from pixelplay._play.audience import Audience, play_alone
 from pixelplay._play.baselines import FixedPolicy
-from pixelplay._play.evaluation import play, play_at_random, score_summary
+from pixelplay._play.evaluation import play_at_random, score_summary, shares
 from pixelplay._play.export import export_onnx
-from pixelplay._play.input_picture import input_picture, side_by_side
-from pixelplay._play.overlay import Overlay
-from pixelplay._play.saliency import highlight
-from pixelplay._play.saliency import saliency as saliency_of
-from pixelplay._play.trace import Trace
-from pixelplay._play.video import Video, check_video_name
-from pixelplay._play.window import Window, WindowClosed
+from pixelplay._play.parallel import play_parts
+from pixelplay._play.video import check_video_name
+from pixelplay._play.window import WindowClosed
 from pixelplay._settings.common import GameSettings, describe_protocol
 from pixelplay._settings.fields import recorded
 from pixelplay._settings.layers import describe_chosen
 from pixelplay._system.console import plural, say
 from pixelplay._system.devices import seeded_rngs
 from pixelplay._system.user_code import trust
-from pixelplay._tensors import Choice, Inputs
-from pixelplay._types import Episode, Step
+from pixelplay._tensors import Inputs
+from pixelplay._types import Episode
 
 _CPU = torch.device("cpu")
 _EXPORT_CHECK_STEPS = 32
@@ -123,14 +121,17 @@ class Agent:
         saliency: bool = False,
         show_input: bool = False,
         trace: _File | None = None,
+        num_envs: int = 8,
+        cores: int = 1,
     ) -> dict[str, Any] | None:
         """Play as test_agent.py does, print the scores, and return what its --json holds.
 
         `epsilon` is the run's --eval-epsilon by default. None if no episode was played to its end.
         """
         settings, policy = self.settings, self.network
-        if not (isinstance(episodes, Integral) and episodes >= 1):
-            raise UsageError(f"episodes must be a whole number of at least 1, not {episodes!r}.")
+        for name, count in {"episodes": episodes, "num_envs": num_envs, "cores": cores}.items():
+            if not (isinstance(count, Integral) and count >= 1):
+                raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}.")
         _check_epsilon(epsilon or 0)
         if epsilon is None:
             epsilon = 0.0 if greedy else getattr(settings, "eval_epsilon", 0.0)
@@ -149,58 +150,42 @@ class Agent:
         if saliency and not self.network.spec.pixels:
             raise UsageError("--saliency needs a network that looks at pixels.")
         game = describe_chosen(type(settings), vars(settings)).read_as(settings.observation)
-        rows = Trace(settings.frame_skip)
+        say(f"{settings.env}: {describe_protocol(settings, game.facts)}, epsilon {epsilon:g}")
+        for path in filter(None, (video_path, trace_path)):
+            path.parent.mkdir(parents=True, exist_ok=True)
         finished: list[Episode] = []
-        pictures: list[np.ndarray] = []  # the frames of the step being played
-        viewers: list[Window | Video] = []
 
-        def on_step(inputs: Inputs, state: Any, choice: Choice, step: Step, _: np.ndarray) -> None:
-            frames: Any = pictures
-            if saliency:
-                with seeded_rngs(0, self._device):  # so that the episode is the same without it
-                    heat = saliency_of(policy, inputs, state)
-                frames = [highlight(picture, heat, settings.crop) for picture in frames]
-            if show_input:
-                seen = input_picture(inputs.frames[0].cpu().numpy(), settings.color)
-                frames = [side_by_side(picture, seen) for picture in frames]
-            if overlay:
-                panel.describe(choice, step)
-                frames = map(panel.draw, frames)
-            for picture, viewer in itertools.product(frames, viewers):
-                viewer.add(picture)
-            pictures.clear()
-            if trace_path:
-                rows.add(inputs, choice, step)
-            for episode in step.episodes:
-                finished.append(episode)
-                say(
-                    f"episode {len(finished)}: score {episode.score:g}, {episode.steps:,} steps, "
-                    f"{episode.frames:,} frames, {episode.end}"
-                )
+        def announce(episode: Episode) -> None:
+            finished.append(episode)
+            say(
+                f"episode {len(finished)}: score {episode.score:g}, {episode.steps:,} steps, "
+                f"{episode.frames:,} frames, {episode.end}"
+            )
 
-        # One environment, so an episode is the same whether or not it is recorded.
-        with contextlib.ExitStack() as stack, contextlib.suppress(WindowClosed):
-            stack.enter_context(seeded_rngs(seed, self._device))
-            games = starting.make(settings, 1, seed, pictures.append if shown else None)
-            environment = stack.enter_context(games).environments[0]
-            panel = Overlay(environment, settings.frame_skip)
-            if watch:
-                viewers.append(Window(settings.env, environment.frames_per_second))
-            if video_path:
-                viewers.append(Video(video_path, environment.frames_per_second))
-            for viewer in viewers:
-                stack.callback(viewer.close)
-            say(f"{settings.env}: {describe_protocol(settings, game.facts)}, epsilon {epsilon:g}")
-            for path in filter(None, (video_path, trace_path)):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            play(policy, games, episodes, self._device, epsilon, greedy, on_step)
+        # Each copy of the game plays alone, so an episode is the same on any core, recorded or not.
+        how = plain_copy(policy, _CPU), settings, self._device, epsilon, greedy
+        parts = [
+            functools.partial(play_alone, *how, share, [seed, index])
+            for index, share in enumerate(shares(episodes, min(episodes, num_envs)))
+        ]
+        audience = Audience(
+            settings, announce, watch=watch, video=video_path, traced=bool(trace_path),
+            overlay=overlay, saliency=saliency, show_input=show_input,
+        )  # fmt: skip
+        if shown or trace_path or min(cores, len(parts)) == 1:
+            with contextlib.closing(audience), contextlib.suppress(WindowClosed):
+                list(play_parts([functools.partial(each, audience=audience) for each in parts], 1))
+        else:
+            for episode in itertools.chain.from_iterable(play_parts(parts, cores)):
+                announce(episode)
 
         if trace_path:
-            rows.save(trace_path)
+            audience.trace.save(trace_path)
         if video_path:
             say(f"video: {video_path}")
         facts = {name: game.facts[name] for name in ("own_protocol", "files") if name in game.facts}
-        return self._report(finished, {"seed": seed, "greedy": greedy, "epsilon": epsilon} | facts)
+        asked = {"seed": seed, "greedy": greedy, "epsilon": epsilon, "num_envs": num_envs}
+        return self._report(finished, asked | facts)
 
     def _report(self, episodes: list[Episode], how: dict[str, Any]) -> dict[str, Any] | None:
         if not episodes:

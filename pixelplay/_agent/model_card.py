@@ -51,7 +51,8 @@ def write(
         f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
         f"# {_code(script)} on {_code(game)}",
         f"A pixelplay agent, after {agent.step:,} steps. It scores **{score}** (mean and standard "
-        f"deviation) over {plural(len(report['episodes']), 'episode')} from seed {how['seed']}, "
+        f"deviation) over {plural(len(report['episodes']), 'episode')} from seed {how['seed']} "
+        f"with `--num-envs {how['num_envs']}`, "
         f"at epsilon {how['epsilon']:g}{', greedy' * how['greedy']}. "
         f"Its protocol is {_code(protocol)}.",
         f"Edited between training and that score: {', '.join(map(_code, edited))}." * bool(edited),

@@ -41,6 +41,10 @@ class _Stalls:
         return np.flatnonzero(active & (circling | (self._since_gain >= _LONG_PATIENCE))).tolist()
 
 
+def shares(total: int, count: int) -> list[int]:
+    return [total // count + (index < total % count) for index in range(count)]
+
+
 def play(
     policy: Policy,
     games: Batch,
@@ -55,7 +59,7 @@ def play(
     `on_step` gets the policy's inputs and state, its choice, the result, and who [B] played.
     """
     count = len(games)
-    quotas = episodes // count + (np.arange(count) < episodes % count)
+    quotas = np.array(shares(episodes, count))
     state = policy.initial_state(count)
     finished: list[Episode] = []
     stalls = _Stalls(count) if games.endless else None

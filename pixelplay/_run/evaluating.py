@@ -1,6 +1,7 @@
 """One evaluation of a run: on its own game and on held-out ones, with a video if asked for."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,8 @@ from pixelplay._compute.acceleration import plain_copy
 from pixelplay._errors import UsageError
 from pixelplay._games import starting
 from pixelplay._games.batch import Batch
-from pixelplay._play.evaluation import play
+from pixelplay._play.evaluation import play, shares
+from pixelplay._play.parallel import Progress, on_one_thread, play_parts
 from pixelplay._play.recording import record_episode, require_pictures
 from pixelplay._run import media
 from pixelplay._run.held_out import held_out_games
@@ -21,10 +23,16 @@ from pixelplay._run.learner import Learner
 from pixelplay._run.progress import EvaluationProgress
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._system.devices import seeded_rngs
+from pixelplay._system.machine import own_cores
 from pixelplay._tensors import Choice, Inputs
 from pixelplay._types import Episode, Step
 
 _MOST_EVALUATION_ENVS = 10
+# Of those environments. A network rounds differently in a batch of another size, so the groups are
+# the same on any number of cores. More of them would slow one core down.
+_GROUPS = 2
+_CPU = torch.device("cpu")
+_MakeGames = Callable[[int, list[int]], Batch]
 
 
 class Evaluation(NamedTuple):
@@ -51,12 +59,8 @@ class Evaluator:
         stopping: Callable[[], bool],
     ) -> None:
         """What could not be evaluated is refused now, and not hours into the run."""
-        self.learner, self.settings, self.device, self.stopping = (
-            learner,
-            settings,
-            device,
-            stopping,
-        )
+        self.learner, self.settings = learner, settings
+        self.device, self.stopping = device, stopping
         self.held_out = held_out_games(settings)
         if settings.eval_video and settings.eval_every:
             try:
@@ -67,7 +71,8 @@ class Evaluator:
     def evaluate(self, seed: list[int], run_dir: Path, step: int) -> Evaluation | None:
         """None if asked to stop. The plain network plays, as it will when tested or loaded."""
         learner, device = self.learner, self.device
-        policy, was_training = plain_copy(learner.network, device), learner.network.training
+        # On the host, from where it can go to a helper.
+        policy, was_training = plain_copy(learner.network, _CPU), learner.network.training
         try:
             with seeded_rngs(seed, device):
                 learner.network.eval()
@@ -79,7 +84,7 @@ class Evaluator:
                 if self.settings.eval_video:
                     record_episode(
                         media.video_path(run_dir, step),
-                        policy,
+                        policy.to(device),
                         self.settings,
                         seed,
                         self._epsilon,
@@ -100,19 +105,52 @@ class Evaluator:
             raise _Stopped
 
     def _play(
-        self, policy: Any, make_games: Callable[[int, list[int]], Batch], seed: list[int]
+        self, policy: Any, make_games: _MakeGames, seed: list[int]
     ) -> tuple[list[Episode], Counter[tuple[int, int]]]:
-        settings, count = self.settings, self.settings.eval_episodes
-        taken: Counter[tuple[int, int]] = Counter()
-        progress = EvaluationProgress(count)
+        settings, progress = self.settings, EvaluationProgress(self.settings.eval_episodes)
+        quotas = shares(settings.eval_episodes, evaluation_envs(settings))
+        groups = [quotas[index::_GROUPS] for index in range(min(_GROUPS, len(quotas)))]
+        how = policy, make_games, self.device, self._epsilon, settings.frame_skip
+        parts = [
+            functools.partial(_play_group, *how, len(group), sum(group), [*seed, index])
+            for index, group in enumerate(groups)
+        ]
 
-        def on_step(_: Inputs, __: Any, choice: Choice, step: Step, active: np.ndarray) -> None:
+        def on_progress(steps: int, episodes: int) -> None:
             self._check_for_stop()
-            actions, repeats = choice.arrays()
-            if repeats is None:
-                repeats = np.full(len(active), settings.frame_skip)
-            taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
-            progress.add(int(active.sum()), len(step.episodes))
+            progress.add(steps, episodes)
 
-        with make_games(evaluation_envs(settings), seed) as games:
-            return play(policy, games, count, self.device, self._epsilon, False, on_step), taken
+        episodes, taken = zip(*play_parts(parts, self._cores, on_progress), strict=True)
+        return [*itertools.chain(*episodes)], sum(taken, Counter())
+
+    @property
+    def _cores(self) -> int:
+        """Those that training uses, which wait meanwhile."""
+        settings = self.settings
+        each = (settings.threads or own_cores()) + (settings.game_processes or 0)
+        return min(own_cores(), each * getattr(settings, "workers", 1))
+
+
+def _play_group(
+    policy: Any,
+    make_games: _MakeGames,
+    device: torch.device,
+    epsilon: float,
+    frame_skip: int,
+    count: int,
+    episodes: int,
+    seed: list[int],
+    progress: Progress,
+) -> tuple[list[Episode], Counter[tuple[int, int]]]:
+    taken: Counter[tuple[int, int]] = Counter()
+
+    def on_step(_: Inputs, __: Any, choice: Choice, step: Step, active: np.ndarray) -> None:
+        actions, repeats = choice.arrays()
+        if repeats is None:
+            repeats = np.full(len(active), frame_skip)
+        taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
+        progress(int(active.sum()), len(step.episodes))
+
+    policy = plain_copy(policy, device)
+    with seeded_rngs(seed, device), make_games(count, seed) as games, on_one_thread():
+        return play(policy, games, episodes, device, epsilon, False, on_step), taken
