@@ -38,7 +38,7 @@ from pixelplay._types import GameInfo
 
 # The training flags that mean something to --test.
 _TO_LOAD = (*declared(GameSettings), "checkpoint", "device", "network")
-_TO_PLAY = ("seed", "threads", "eval_episodes", "eval_epsilon")
+_TO_PLAY = ("seed", "eval_episodes", "eval_epsilon")
 
 
 @dataclass

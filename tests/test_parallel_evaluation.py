@@ -6,10 +6,11 @@ import time
 
 import psutil
 import pytest
-from helpers import rows, scores, succeed, tiny, toy, train, wait_until
+from helpers import ROOT, column, rows, scores, succeed, tiny, toy, train, wait_until
 
 from pixelplay._play import parallel
 from pixelplay._run import evaluating
+from pixelplay._run.source import Source
 
 
 def until_a_helper_has_begun(marker, parent, fails, progress):
@@ -67,7 +68,7 @@ def helped(monkeypatch):
 @pytest.mark.parametrize(
     "game",
     [
-        "--env CartPole-v1 --network mlp --resolution none",
+        "--env boxes",
         pytest.param("--env Breakout --max-episode-frames 600", marks=pytest.mark.slow),
         pytest.param("--env doom:basic", marks=pytest.mark.slow),
     ],
@@ -84,6 +85,35 @@ def test_an_evaluation_is_the_same_on_two_cores(game, helped, tmp_path):
     assert found[0] == found[1]
     assert found[0][0]["episodes"] == "13"
     assert float(found[0][0]["std"]) > 0 or "Breakout" in game
+
+
+EDITED_WHILE_TRAINING = """
+import pathlib, gymnasium
+
+def Pays(env):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: 1)
+
+file = pathlib.Path(__file__)
+file.write_text(file.read_text().replace("reward: 1)", "reward: 1000)"))
+"""
+
+
+def test_a_file_that_is_edited_during_a_run_does_not_reach_its_evaluations(helped, run, tmp_path):
+    (tmp_path / "pays.py").write_text(EDITED_WHILE_TRAINING)
+    flags = "--env boxes --wrapper pays.py:Pays --steps 1 --eval-every 1M --threads 2 --run-dir"
+    succeed("train_ppo", tiny("train_ppo"), "--eval-episodes 4 --max-episode-frames 30", flags, run)
+    assert column(run, "evaluations", "max") == [30]
+    assert not helped
+
+
+def test_an_edit_of_the_suite_or_a_file_of_the_users_rules_out_a_helper(tmp_path):
+    (tmp_path / "net.py").write_text("def Net(shape): ...")
+    script = ROOT / "train_ppo.py"
+    assert not Source(script, {"network": "net.py:Net"}).is_stock_and_unedited()
+    source = Source(script, {})
+    assert source.is_stock_and_unedited()
+    source._contents[ROOT / "models.py"] += b"# as it was at the launch"
+    assert not source.is_stock_and_unedited()
 
 
 def test_a_test_is_the_same_on_two_cores_and_when_traced(helped, run, tmp_path):

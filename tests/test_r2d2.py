@@ -9,6 +9,7 @@ from helpers import CPU, ROOT, column, succeed, tiny, toy
 
 import pixelplay
 from pixelplay import Inputs, TensorGames
+from pixelplay._run import held_out
 from pixelplay.scripts import envs, losses, replay, train_r2d2
 
 GAMES = ROOT / "tests/awkward_games.py"
@@ -131,3 +132,25 @@ def test_a_time_limit_is_bootstrapped(run, tmp_path):
     succeed("train_r2d2", tiny("train_r2d2", "UnevenTimeLimit"), flags, run)
     succeed("test_agent", run, "--episodes 1 --trace trace.npz")
     assert np.load(tmp_path / "trace.npz")["values"][:2] == pytest.approx([9, 10], abs=0.4)
+
+
+def test_the_last_reward_keeps_its_scale_on_another_game(run):
+    flags = "--env doom:basic --network mlp --resolution 12x16 --no-game-variables --steps 1 --run-dir"
+    succeed("train_r2d2", tiny("train_r2d2"), flags, run)
+    settings = pixelplay.load(run).settings
+    assert pixelplay.load(run, env="doom:predict_position").settings.reward_scale == 0.01
+    assert (
+        held_out._settings_for("doom:predict_position", settings, envs.describe("doom:basic"))[
+            0
+        ].reward_scale
+        == 0.01
+    )
+
+
+def test_a_frozen_encoder_comes_from_a_script_that_has_no_reward_unit(tmp_path):
+    game = "--env boxes --last-actions 0 --steps 1"
+    succeed("train_dqn", tiny("train_dqn"), game, "--run-dir parent")
+    flags = "--no-last-reward --init-from parent --freeze encoder --run-dir child"
+    succeed("train_r2d2", tiny("train_r2d2"), game, flags)
+    parent, child = (pixelplay.load(name).network.encoder for name in ("parent", "child"))
+    assert all(map(torch.equal, parent.parameters(), child.parameters()))

@@ -22,7 +22,7 @@ from pixelplay._run.places import locate
 from pixelplay._run.resolving import reading_for, without_other_games_arguments
 from pixelplay._run.run import Run
 from pixelplay._run.weights import OtherNetworkError, restore_statistics, unpack_weights
-from pixelplay._settings.common import GameSettings, TrainingSettings
+from pixelplay._settings.common import GameSettings, TrainingSettings, shapes_input
 from pixelplay._settings.fields import FAMILIES, declared, recorded
 from pixelplay._settings.files import parse_mapping, read_mapping
 from pixelplay._settings.layers import Values, describe_chosen, from_python, make_settings, over
@@ -140,15 +140,14 @@ def _settings(path: Path, kind: type[GameSettings], texts: Values, asked: Values
     trust_named_code(asked, game.name)
     if not game.answers_to(saved.get("env", game.name)):
         # Another game keeps its own rules, and is shown to the network in the run's way.
-        protocol = declared(GameSettings).keys() - {"frame_skip"}
+        protocol = {name for name in declared(GameSettings) if not shapes_input(name, saved)}
         roms = find_rom(game.name), find_rom(saved["env"])
         if roms[0] and roms[1] and roms[0].id == roms[1].id:  # only its sticky actions differ
             protocol -= {"game_mode", "difficulty"}
         saved = {
             name: value
             for name, value in saved.items()
-            if (known[name].rules.fixed or name not in protocol)
-            and game.family in (known[name].rules.families or FAMILIES)
+            if name not in protocol and game.family in (known[name].rules.families or FAMILIES)
         }
     here = {"device": "cpu", "game_processes": 0} if "device" in known else {}
     return make_settings(kind, game, asked | here, saved, presets=None)

@@ -64,7 +64,7 @@ class SOAP(torch.optim.Optimizer):
             return
         states = [state for weights, state in self.state.items() if weights.requires_grad]
         count = int(torch.stack([state["step"] for state in states]).max())
-        if self._steps_to_move == 0 or _next_move(count - 1) == count:
+        if count and (self._steps_to_move == 0 or _next_move(count - 1) == count):
             for state in states:
                 _change_bases(state)
         self._steps_to_move = _next_move(count) - count

@@ -19,6 +19,7 @@ from pixelplay._games.wrapped_engine import WrappedEngine
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.machine import own_cores
+from pixelplay._system.user_code import names_code
 from pixelplay._types import Environment, GameSpec, Viewer
 
 
@@ -51,6 +52,13 @@ def spare_cores_for_games(settings: TrainingSettings) -> int:
         overlaps = hasattr(settings, "replay_size") and is_small
         wanted = 1 if overlaps and find_rom(settings.env) else 0
     return max(0, min(wanted, spare))
+
+
+def is_stock(settings: GameSettings) -> bool:
+    """Whether the game is made by the suite alone, with nothing of the user's or of Gymnasium's."""
+    name = settings.env
+    is_ours = doom_config.is_doom(name) or name in BUILT_IN_GAMES or find_rom(name)
+    return bool(is_ours) and not (names_code(name) or settings.wrapper)
 
 
 def game_seeds(seed: int | Sequence[int], count: int) -> list[int]:

@@ -21,7 +21,7 @@ from pixelplay._play.trace import Trace
 from pixelplay._play.video import Video
 from pixelplay._play.window import Window
 from pixelplay._settings.common import GameSettings
-from pixelplay._system.devices import seeded_rngs
+from pixelplay._system.devices import choose_device, seeded_rngs
 from pixelplay._tensors import Choice, Inputs
 from pixelplay._types import Environment, Episode, Step
 
@@ -94,7 +94,8 @@ def play_alone(
     progress: Progress,
     audience: Audience | None = None,
 ) -> list[Episode]:
-    policy, viewer = plain_copy(policy, device), audience.viewer if audience else None
+    policy = plain_copy(policy, choose_device(str(device)))  # a helper has yet to choose it
+    viewer = audience.viewer if audience else None
 
     def on_step(inputs: Inputs, state: Any, choice: Choice, step: Step, _: np.ndarray) -> None:
         progress(1, len(step.episodes))

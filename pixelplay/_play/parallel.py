@@ -103,8 +103,9 @@ class _Pool(Generic[_Result]):
                     self._results[helper.part] = content
                 helper.part = self._waiting.popleft() if self._waiting else None
                 pipe.send(helper.part)
-            except (RunError, OSError):
-                # Its part is played here. If the game was at fault, that shows then.
+            except (RunError, OSError) as error:
+                # If the game was at fault, that shows here too.
+                warn(f"a helper's episodes are played in the main process: {error}")
                 if helper.part is not None:
                     self._waiting.appendleft(helper.part)
                 helper.part = None

@@ -137,6 +137,7 @@ class Study:
             firsts = [runs[0] for runs in self.on(game).values()]
             # Scripts without an evaluation epsilon do not differ from those with one.
             having = {key: [run for run in firsts if key in run.settings] for key in PROTOCOL}
+            del having["last_actions"]  # they tell an agent nothing that it did not know
             having |= dict.fromkeys([SCORED_BENEATH, *arguments_of(firsts)], firsts)
             if keys := [key for key, runs in having.items() if differ(runs, key)]:
                 yield (

@@ -19,15 +19,17 @@ from pixelplay._system.console import warn
 
 _WHOLE_CHECKPOINTS = 3  # the last two, and one that is being written
 _SAMPLE_STEPS = 200
+_UNKNOWN = 2**62
 
 
 def free_bytes(path: Path) -> int:
     """On the disk where `path` is, or will be."""
     path = path.absolute()
     try:
-        return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+        usage = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists()))
     except OSError:
-        return 2**62  # writing there will say what is wrong
+        return _UNKNOWN  # writing there will say what is wrong
+    return usage.free if usage.total else _UNKNOWN  # some network mounts give no sizes
 
 
 def bytes_in(path: Path) -> int:
@@ -43,7 +45,8 @@ def shortage(what: str, needed: int, path: Path) -> str | None:
         return None
     return (
         f"No space left for {what}: it needs about {needed / 1e9:,.3g} GB more, and the disk of "
-        f"{path} has {free / 1e9:,.3g} GB. Make room, lower --replay-size or raise --keep-every."
+        f"{path} has {free / 1e9:,.3g} GB. Make room, or raise --keep-every. A new run with "
+        "a replay also takes less with a lower --replay-size or --save-every."
     )
 
 
@@ -53,7 +56,8 @@ def require_room(learner: Learner, settings: TrainingSettings, path: Path | None
     needed = _weights_bytes(learner, settings)
     if replay := learner.replay:
         # The checkpoint before the newest still needs its oldest slots.
-        slots = min(settings.steps, ranks.count() * replay.ring_size + settings.save_every)
+        ring = ranks.count() * replay.ring_size
+        slots = min(settings.steps, ring + min(settings.save_every, 2 * ring))
         slot_bytes = replay.nbytes / replay.ring_size
         if settings.dry_run or needed + slots * slot_bytes - used > free_bytes(path):
             slot_bytes -= _bytes_saved_by_compression(learner)

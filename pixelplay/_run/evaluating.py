@@ -21,8 +21,9 @@ from pixelplay._run import media
 from pixelplay._run.held_out import held_out_games
 from pixelplay._run.learner import Learner
 from pixelplay._run.progress import EvaluationProgress
+from pixelplay._run.source import Source
 from pixelplay._settings.common import TrainingSettings
-from pixelplay._system.devices import seeded_rngs
+from pixelplay._system.devices import choose_device, seeded_rngs
 from pixelplay._system.machine import own_cores
 from pixelplay._tensors import Choice, Inputs
 from pixelplay._types import Episode, Step
@@ -55,11 +56,12 @@ class Evaluator:
         self,
         learner: Learner,
         settings: TrainingSettings,
+        source: Source,
         device: torch.device,
         stopping: Callable[[], bool],
     ) -> None:
         """What could not be evaluated is refused now, and not hours into the run."""
-        self.learner, self.settings = learner, settings
+        self.learner, self.settings, self.source = learner, settings, source
         self.device, self.stopping = device, stopping
         self.held_out = held_out_games(settings)
         if settings.eval_video and settings.eval_every:
@@ -125,10 +127,17 @@ class Evaluator:
 
     @property
     def _cores(self) -> int:
-        """Those that training uses, which wait meanwhile."""
+        """Those that training uses, which wait meanwhile.
+
+        A helper imports everything afresh. It would miss what a program has registered or changed
+        in memory, and take in edits made since the launch, so a user's code is played here.
+        """
         settings = self.settings
         each = (settings.threads or own_cores()) + (settings.game_processes or 0)
-        return min(own_cores(), each * getattr(settings, "workers", 1))
+        cores = min(own_cores(), each * getattr(settings, "workers", 1))
+        games = [settings, *(game.settings for game in self.held_out)]
+        is_stock = all(starting.is_stock(game) for game in games)
+        return cores if cores > 1 and is_stock and self.source.is_stock_and_unedited() else 1
 
 
 def _play_group(
@@ -151,6 +160,6 @@ def _play_group(
         taken.update(zip(actions[active].tolist(), repeats[active].tolist(), strict=True))
         progress(int(active.sum()), len(step.episodes))
 
-    policy = plain_copy(policy, device)
+    policy = plain_copy(policy, choose_device(str(device)))  # a helper has yet to choose it
     with seeded_rngs(seed, device), make_games(count, seed) as games, on_one_thread():
         return play(policy, games, episodes, device, epsilon, False, on_step), taken

@@ -8,7 +8,7 @@ from pixelplay._atari_names import find_rom
 from pixelplay._catalog.game_name import GameName
 from pixelplay._errors import UsageError
 from pixelplay._games import starting
-from pixelplay._settings.common import GameSettings, TrainingSettings
+from pixelplay._settings.common import GameSettings, TrainingSettings, shapes_input
 from pixelplay._settings.fields import FAMILIES, declared
 from pixelplay._settings.layers import Values, describe_chosen, from_python, make_settings, over
 from pixelplay._types import GameInfo
@@ -66,8 +66,7 @@ def _settings_for(
     game = describe_chosen(kind, values | asked).read_as(settings.observation)
     for each, entry in declared(GameSettings).items():
         is_default = values[each] == trained.defaults.get(each, entry.default)
-        is_own = not (entry.rules.fixed or entry.rules.launch or each == "frame_skip")
-        if (is_own and is_default) or entry.rules.launch:
+        if (is_default and not shapes_input(each, values)) or entry.rules.launch:
             del values[each]
     if "max_episode_steps" in settings.eval_env_kwargs:
         values.pop("max_episode_frames", None)

@@ -233,7 +233,9 @@ class Run:
             freeze_encoder(network)
         require_savable(learner)
         disk.require_room(learner, settings, self._path)
-        self._evaluator = Evaluator(learner, settings, self.device, lambda: self._stop.requested)
+        self._evaluator = Evaluator(
+            learner, settings, self._source, self.device, lambda: self._stop.requested
+        )
         if held_out := self._evaluator.held_out:
             self._origin["held_out"] = {game.name: game.version for game in held_out}
         if settings.dry_run:

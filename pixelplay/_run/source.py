@@ -157,6 +157,17 @@ class Source:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 folder.write_atomically(copy, self._contents[path], sync=role in self._named)
 
+    def is_stock_and_unedited(self) -> bool:
+        """Whether a process that starts now would run the very code that this one does."""
+        try:
+            return not any(
+                Path(self._entry(role, path)["file"]).is_absolute()
+                or path.read_bytes() != self._contents[path]
+                for role, path in self._files.items()
+            )
+        except OSError:
+            return False
+
     def stale(self) -> list[Path]:
         """Files that were edited after an earlier run of this process had imported them."""
         found = []

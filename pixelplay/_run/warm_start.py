@@ -18,8 +18,10 @@ from pixelplay._system.console import say, warn
 from pixelplay._types import same_game
 
 # What an encoder has measured of its game, and not learned.
+_REWARD_UNIT = "encoder.reward_unit"  # which only R2D2's has
 _STATISTICS = [
-    f"encoder.{name}" for name in ("input_mean", "input_gain", "input_mix", "calibrated")
+    *(f"encoder.{name}" for name in ("input_mean", "input_gain", "input_mix", "calibrated")),
+    _REWARD_UNIT,
 ]
 
 
@@ -50,11 +52,12 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     is_same_game = same_game(settings.env, str(config.get("env")))
     if is_same_game:
         restore_statistics(settings, weights)
+    theirs = {_REWARD_UNIT: statistics.get(_REWARD_UNIT)} | weights["network"]
     same_shapes = all(
-        getattr(weights["network"].get(name), "shape", None) == tensor.shape
+        getattr(theirs.get(name), "shape", None) == tensor.shape
         for name, tensor in statistics.items()
     )
-    kept = weights["network"] if is_same_game and same_scale and same_shapes else statistics
+    kept = theirs if is_same_game and same_scale and same_shapes else statistics
     network.load_state_dict({name: kept[name] for name in statistics}, strict=False)
     return {"run": lasting_name(named), "step": weights["step"]}
 

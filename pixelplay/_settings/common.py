@@ -1,6 +1,7 @@
 """The settings that every script has. The first line of a docstring heads a group in --help."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from pixelplay._catalog.arguments import Arguments
 from pixelplay._errors import UsageError
 from pixelplay._reward_unit import RewardUnit
 from pixelplay._running_statistics import RunningStatistics
-from pixelplay._settings.fields import PIXEL_FAMILIES, setting
+from pixelplay._settings.fields import PIXEL_FAMILIES, declared, setting
 from pixelplay._settings.layers import Layered
 from pixelplay._system import ranks
 from pixelplay._system.machine import allowed_cores
@@ -27,6 +28,12 @@ _FIXED_REPEAT = (
     "a fixed repeat, and this agent picks its own",
     lambda settings: not learns_repeats(settings),
 )
+
+
+def shapes_input(name: str, values: Mapping[str, Any]) -> bool:
+    """Whether this setting of the game must stay as it is, for a trained network to play."""
+    sees_it = name in ("reward_scale", "reward_clip") and values.get("last_reward", False)
+    return bool(sees_it or declared(GameSettings)[name].rules.fixed or name == "frame_skip")
 
 
 def learns_repeats(settings: object) -> bool:
