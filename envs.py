@@ -10,11 +10,13 @@ episodes.
     spec(settings)                       the shapes that a network must fit
     make(settings, count, seed)          a batch for evaluation, in this process
     make_for_training(settings, seed)    a batch for learning, below
+    make_groups(settings, seed)          the same in parts, which take turns
 """
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,28 +25,43 @@ from pixelplay._catalog.families import PROTOCOLS, describe
 from pixelplay._games.atari_backend import AtariBackend
 from pixelplay._games.backend import Backend
 from pixelplay._games.batch import Batch
-from pixelplay._games.process_backend import ProcessBackend
+from pixelplay._games.process_backend import start_helpers
 from pixelplay._games.starting import game_seeds, local_backend, make, spec, training_backend
+from pixelplay.scripts.shared_settings import ActorSettings
 
-__all__ = ["PROTOCOLS", "Batch", "describe", "make", "make_for_training", "spec"]
+__all__ = ["PROTOCOLS", "Batch", "describe", "make", "make_for_training", "make_groups", "spec"]
 
 
 def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> Batch:
     """--num-envs environments with unrelated seeds, on the cores of --game-processes."""
+    return _batches(settings, seed, 1)[0]
+
+
+def make_groups(settings: ActorSettings, seed: Sequence[int]) -> list[Batch]:
+    """The same environments in --game-groups batches, which share those cores, for an `Actor`."""
+    return _batches(settings, seed, settings.game_groups)
+
+
+def _batches(settings: TrainingSettings, seed: Sequence[int], count: int) -> list[Batch]:
     kind = _NormalizedBatch if settings.normalize_rewards else Batch
-    return kind(_backend(settings, game_seeds(seed, settings.num_envs)), settings)
+    groups = np.array_split(game_seeds(seed, settings.num_envs), min(count, settings.num_envs))
+    return [kind(each, settings) for each in _backends(settings, [g.tolist() for g in groups])]
 
 
-def _backend(settings: TrainingSettings, seeds: list[int]) -> Backend:
-    statistics = settings.running_statistics
+def _backends(settings: TrainingSettings, groups: list[list[int]]) -> Sequence[Backend]:
+    statistics, seeds = settings.running_statistics, [*itertools.chain(*groups)]
     rows = dict(zip(seeds, statistics.claim_rows(len(seeds)), strict=True)) if statistics else None
+    start: Callable[[Sequence[int]], Backend]
     start = functools.partial(training_backend, settings, rows=rows)
-    if not (helpers := settings.game_processes):
-        return start(seeds)
-    with contextlib.closing(local_backend(settings, game_seeds(0, 1))) as sample:
-        if AtariBackend.can_follow(settings, sample.environments[0]):
-            return AtariBackend(settings, seeds, sample, helpers)
-        return ProcessBackend(start, seeds, sample, helpers)
+    if helpers := settings.game_processes:
+        with contextlib.closing(local_backend(settings, game_seeds(0, 1))) as sample:
+            if not AtariBackend.can_follow(settings, sample.environments[0]):
+                return start_helpers(start, groups, sample, helpers)
+        start = functools.partial(AtariBackend, settings, sample=sample, threads=helpers)
+    with contextlib.ExitStack() as stack:  # if one fails to start, the others are closed
+        backends = [stack.enter_context(contextlib.closing(start(group))) for group in groups]
+        stack.pop_all()
+    return backends
 
 
 class _NormalizedBatch(Batch):

@@ -177,15 +177,17 @@ class ReplayBuffer:
     def _append(self, inputs: Inputs, **arrival: Tensor) -> Tensor:
         first, self.slots_written = self.slots_written, self.slots_written + len(inputs.frames)
         slots = torch.arange(first, self.slots_written, device=self._home)
-        rows = slots % self.ring_size
         screens = inputs.frames[:, -self._spec.screen_shape[0] :]
         values = {"screens": screens, "extras": inputs.extras, "previous": slots} | arrival
-        for name, column in self._ring.items():
-            if name in values:
-                column.index_copy_(0, rows, values[name].to(column))
-            else:
-                column.index_fill_(0, rows, 0)
-        self._next[rows] = rows
+        # A slice is copied many times faster than rows that are picked by number.
+        row = first % self.ring_size
+        unwrapped = min(len(slots), self.ring_size - row)
+        for start, end, to in ((0, unwrapped, row), (unwrapped, len(slots), 0)):
+            if start < end:
+                rows = slice(to, to + end - start)
+                for name, column in self._ring.items():
+                    column[rows] = values[name][start:end] if name in values else 0
+                torch.arange(rows.start, rows.stop, out=self._next[rows])
         return slots
 
     def _rows(self, first: int, end: int) -> Tensor:

@@ -7,12 +7,13 @@ import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pixelplay import (
+    Actor,
     Choice,
     Columns,
     GameSpec,
@@ -20,7 +21,7 @@ from pixelplay import (
     Learner,
     Optimizer,
     Run,
-    TensorGames,
+    Turn,
     launch,
 )
 from pixelplay.scripts import encoders, envs, losses, models, rollouts, shared_settings
@@ -141,8 +142,8 @@ def train(settings: Settings, run: Run) -> None:
     # A GPU replays these two as graphs, so whatever changes during the run is an argument.
 
     @torch.no_grad()
-    def act(inputs: Inputs, state: Any) -> Choice:
-        return network.choose(inputs, state)
+    def act(turn: Turn) -> Choice:
+        return network.choose(turn.inputs, turn.state)
 
     def update(minibatch: Batch, lr: float) -> dict[str, Tensor]:
         network.train()  # for this pass alone, which matters to BatchNorm and Dropout
@@ -150,16 +151,14 @@ def train(settings: Settings, run: Run) -> None:
         network.eval()
         return {"loss": loss, "grad_norm": optimizer.minimize(loss, lr)} | metrics
 
-    def play(games: TensorGames, state: Any, length: int) -> tuple[rollouts.Rollout, Any]:
-        rollout = rollouts.Rollout(state)
-        for _ in range(length):
-            inputs = games.inputs
-            choice = act(inputs, state)
-            step = games.step(choice)
+    def play(games: Actor, length: int) -> rollouts.Rollout:
+        rollout = rollouts.Rollout(games.state)
+        for steps_left in reversed(range(length)):
+            inputs, choice = games.inputs, games.send(act)
+            step = games.receive(acts_ahead=steps_left > 0)
             rollout.add(inputs, choice, step)
             run.played(step)
-            state = network.restart(choice.state, step.ended)
-        return rollout, state
+        return rollout
 
     learner = Learner(
         network=network,
@@ -169,17 +168,16 @@ def train(settings: Settings, run: Run) -> None:
     )
     with (
         run.start(learner),
-        TensorGames(envs.make_for_training(settings, run.seed("games")), run.device) as games,
+        Actor(envs.make_groups(settings, run.seed("games")), run.device, network) as games,
     ):
         act, update = run.captured(act), run.captured(update, optimizer)
-        state = network.initial_state(len(games))
         if learner.needs_calibration:  # of --center-input or --normalize-input, on early play
-            rollout, state = play(games, state, 1 + run.calibration_steps // len(games))
+            rollout = play(games, 1 + run.calibration_steps // len(games))
             learner.calibrate(Inputs.cat(rollout.inputs))
 
         while run.keeps_going():  # which logs, evaluates and saves when that is due
             lr = run.lr  # of the rollout's start, so that the last one still learns
-            rollout, state = play(games, state, settings.rollout)
+            rollout = play(games, settings.rollout)
             batch = with_advantages(rollout, network, settings)
             for minibatch in rollouts.minibatches(batch, settings.epochs, settings.minibatches):
                 run.metrics.add(**update(minibatch, lr))

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from pixelplay import (
     PIXEL_FAMILIES,
+    Actor,
     Choice,
     Columns,
     GameInfo,
@@ -24,7 +25,7 @@ from pixelplay import (
     Learner,
     Optimizer,
     Run,
-    TensorGames,
+    Turn,
     UsageError,
     exponential,
     launch,
@@ -56,7 +57,8 @@ _ANNEALED = ("--anneal-steps", lambda settings: settings.anneal_steps)
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings):
+class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings,
+               shared_settings.ActorSettings):
     """Rainbow."""
 
     presets: ClassVar[str] = "train_rainbow"
@@ -224,10 +226,10 @@ def train(settings: Settings, run: Run) -> None:
     # A GPU replays these two as graphs, so whatever changes during the run is an argument.
 
     @torch.no_grad()
-    def act(inputs: Inputs, epsilon: float) -> Choice:
-        q = network.predict(inputs).q
+    def act(turn: Turn, epsilon: float) -> Choice:
+        q = network.predict(turn.inputs).q
         choose = functools.partial(network.choose_from, q, None, greedy=False)
-        return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
+        return explorer.choose(choose, epsilon, spec.legal(turn.inputs.extras), turn.envs)
 
     def update(
         lr: float, n: float, gamma: float, beta: float, share: float | None
@@ -259,7 +261,7 @@ def train(settings: Settings, run: Run) -> None:
     )
     with (
         run.start(learner),
-        TensorGames(envs.make_for_training(settings, run.seed("games")), device) as games,
+        Actor(envs.make_groups(settings, run.seed("games")), device, network) as games,
     ):
         if not (settings.noisy or settings.epsilon_start or settings.epsilon_end):
             warn("without --noisy nothing explores. Add --epsilon-start 1 --epsilon-end 0.01.")
@@ -276,8 +278,7 @@ def train(settings: Settings, run: Run) -> None:
             updates, now = update_clock.due() * settings.gradient_steps, learner.schedules()
 
             # Choose an action in every environment.
-            choice = act(games.inputs, now["epsilon"])
-            games.send(choice)
+            choice = games.send(act, now["epsilon"])
 
             # Learn from the replay, while the games play on other cores.
             for _ in range(updates):

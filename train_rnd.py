@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pixelplay import (
+    Actor,
     Choice,
     Columns,
     GameSpec,
@@ -20,7 +21,7 @@ from pixelplay import (
     Learner,
     Optimizer,
     Run,
-    TensorGames,
+    Turn,
     launch,
     linear,
     setting,
@@ -223,8 +224,8 @@ def train(settings: Settings, run: Run) -> None:
     # A GPU replays these two as graphs, so whatever changes during the run is an argument.
 
     @torch.no_grad()
-    def act(inputs: Inputs, state: Any) -> Choice:
-        return network.choose(inputs, state)
+    def act(turn: Turn) -> Choice:
+        return network.choose(turn.inputs, turn.state)
 
     def update(minibatch: Batch, lr: float) -> dict[str, Tensor]:
         network.train()  # for this pass alone, which matters to BatchNorm and Dropout
@@ -235,16 +236,14 @@ def train(settings: Settings, run: Run) -> None:
             predictor_optimizer.minimize(error, lr * settings.predictor_lr_ratio)
         return {"loss": loss, "grad_norm": optimizer.minimize(loss, lr)} | metrics
 
-    def play(games: TensorGames, state: Any, length: int) -> tuple[rollouts.Rollout, Any]:
-        rollout = rollouts.Rollout(state)
-        for _ in range(length):
-            inputs = games.inputs
-            choice = act(inputs, state)
-            step = games.step(choice)
+    def play(games: Actor, length: int) -> rollouts.Rollout:
+        rollout = rollouts.Rollout(games.state)
+        for steps_left in reversed(range(length)):
+            inputs, choice = games.inputs, games.send(act)
+            step = games.receive(acts_ahead=steps_left > 0)
             rollout.add(inputs, choice, step)
             run.played(step)
-            state = network.restart(choice.state, step.ended)
-        return rollout, state
+        return rollout
 
     def intrinsic_weight() -> float:
         fraction = linear(1, settings.intrinsic_end_fraction, run.step, settings.lr_steps)
@@ -259,17 +258,16 @@ def train(settings: Settings, run: Run) -> None:
     )
     with (
         run.start(learner),
-        TensorGames(envs.make_for_training(settings, run.seed("games")), run.device) as games,
+        Actor(envs.make_groups(settings, run.seed("games")), run.device, network) as games,
     ):
         act, update = run.captured(act), run.captured(update, optimizer, predictor_optimizer)
-        state = network.initial_state(len(games))
         if learner.needs_calibration:  # of --center-input or --normalize-input, on early play
-            rollout, state = play(games, state, 1 + run.calibration_steps // len(games))
+            rollout = play(games, 1 + run.calibration_steps // len(games))
             learner.calibrate(Inputs.cat(rollout.inputs))
 
         while run.keeps_going():  # which logs, evaluates and saves when that is due
             lr, weight = run.lr, intrinsic_weight()
-            rollout, state = play(games, state, settings.rollout)
+            rollout = play(games, settings.rollout)
             bonuses = torch.zeros_like(rollout.stack("rewards"))
             if settings.intrinsic_weight:
                 bonuses = bonus.for_screens(_next_screens(rollout, spec))

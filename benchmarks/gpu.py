@@ -42,13 +42,13 @@ _SHORT_RUN = (
 )
 _CHECKS = {
     "train_dqn": "--learning-starts 200 --replay-size 1k --double --n-step 3 --epsilon-end 1 "
-    "--prioritized --priority-exponent 0 --shift 1 --exploration-hold 5",
+    "--prioritized --priority-exponent 0 --shift 1 --exploration-hold 5 --game-groups 2",
     "train_async_dqn": "--workers 1 --rollout 5 --lstm --epsilon-end 1",
     "train_a3c": "--workers 1 --repeats 3",
     "train_option_critic": "--workers 1 --option-epsilon 1",
     "train_rainbow": "--learning-starts 200 --replay-size 1k --epsilon-start 1 --epsilon-end 1 "
     "--priority-exponent 0 --shift 1 --munchausen --anneal-steps 200",
-    "train_ppo": "--rollout 5 --epochs 2 --minibatches 2 --lstm",
+    "train_ppo": "--rollout 5 --epochs 2 --minibatches 2 --lstm --game-groups 2",
     "train_r2d2": "--learning-starts 200 --replay-size 1k --epsilon-start 1 --epsilon-end 1 "
     "--priority-exponent 0 --sequence 8 --burn-in 4 --batch-size 8 --train-every 4 --lstm-size 64",
     "train_rnd": "--rollout 5 --epochs 2 --minibatches 2",
@@ -199,6 +199,7 @@ class Speeds:
         """The `gpu` preset with all of them, and then without one at a time."""
         yield "all", self._of_gpu_preset(_LOCKSTEP)
         yield "helper_processes", self._of_gpu_preset()
+        yield "one_group", self._of_gpu_preset(f"{_LOCKSTEP} --game-groups 1")
         yield "no_graphs", self._of_gpu_preset(f"{_LOCKSTEP} --no-cuda-graphs", 40_000)
         yield "float32", self._of_gpu_preset(f"{_LOCKSTEP} --precision float32")
 

@@ -1,6 +1,6 @@
 """Memory, disk and time with a full replay of 1M screens, and memory over a long run. Linux only.
 
-It needs 9 GB of memory, and 11 GB in the temporary folder.
+It needs 9 GB of memory.
 """
 
 import argparse

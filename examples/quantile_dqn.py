@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from pixelplay import (
     PIXEL_FAMILIES,
+    Actor,
     Choice,
     Columns,
     GameSpec,
@@ -23,7 +24,7 @@ from pixelplay import (
     Learner,
     Optimizer,
     Run,
-    TensorGames,
+    Turn,
     UsageError,
     launch,
     setting,
@@ -49,7 +50,8 @@ _SHIFTS_START = (
 
 
 @dataclass(kw_only=True)
-class Settings(shared_settings.RepeatSettings, shared_settings.ReplaySettings):
+class Settings(shared_settings.RepeatSettings, shared_settings.ReplaySettings,
+               shared_settings.ActorSettings):
     """Quantile DQN."""
 
     presets: ClassVar[str] = "train_dqn"
@@ -147,9 +149,9 @@ def train(settings: Settings, run: Run) -> None:
     # A GPU replays these two as graphs, so whatever changes during the run is an argument.
 
     @torch.no_grad()
-    def act(inputs: Inputs, epsilon: float) -> Choice:
-        choose = functools.partial(network.choose, inputs, None)
-        return explorer.choose(choose, epsilon, spec.legal(inputs.extras))
+    def act(turn: Turn, epsilon: float) -> Choice:
+        choose = functools.partial(network.choose, turn.inputs, turn.state)
+        return explorer.choose(choose, epsilon, spec.legal(turn.inputs.extras), turn.envs)
 
     def update(lr: float, beta: float, shifts: Tensor | None) -> dict[str, Tensor]:
         batch = buffer.sample(settings.batch_size, settings.n_step, gamma, beta)
@@ -176,7 +178,7 @@ def train(settings: Settings, run: Run) -> None:
     )
     with (
         run.start(learner),
-        TensorGames(envs.make_for_training(settings, run.seed("games")), device) as games,
+        Actor(envs.make_groups(settings, run.seed("games")), device, network) as games,
     ):
         act, update = run.captured(act, explorer), run.captured(update, optimizer, buffer)
         buffer.begin(games.inputs)
@@ -189,8 +191,7 @@ def train(settings: Settings, run: Run) -> None:
             updates = update_clock.due()
 
             # Choose an action in every environment.
-            choice = act(games.inputs, epsilon())
-            games.send(choice)
+            choice = games.send(act, epsilon())
 
             # Learn from the replay, while the games play on other cores.
             for _ in range(updates):

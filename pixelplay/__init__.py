@@ -7,6 +7,7 @@ from pixelplay._compute.optimizers import Optimizer
 from pixelplay._compute.schedules import crossed, exponential, linear
 from pixelplay._errors import RunError, UsageError
 from pixelplay._from_python import Result, train
+from pixelplay._games.actor import Actor, Turn
 from pixelplay._games.tensor_games import TensorGames
 from pixelplay._launch import launch
 from pixelplay._run.learner import Learner
@@ -41,6 +42,7 @@ from pixelplay._workers.worker import Worker
 __all__ = [
     "ILLEGAL",
     "PIXEL_FAMILIES",
+    "Actor",
     "Agent",
     "Choice",
     "Columns",
@@ -63,6 +65,7 @@ __all__ = [
     "TensorGames",
     "TensorStep",
     "TrainingSettings",
+    "Turn",
     "UsageError",
     "Worker",
     "WorkerSettings",

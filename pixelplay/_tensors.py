@@ -23,6 +23,30 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+class Staging:
+    """Uploads arrays of the same shapes again and again, through memory that is pinned once."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._buffers: list[Tensor] = []
+        self._copied = torch.cuda.Event() if device.type == "cuda" else None
+
+    def upload(self, *arrays: np.ndarray) -> list[Tensor]:
+        copied, device = self._copied, self._device
+        queued = copied is not None
+        if not self._buffers:
+            buffers = (torch.from_numpy(array.copy()) for array in arrays)
+            self._buffers = [buffer.pin_memory() if queued else buffer for buffer in buffers]
+        elif copied is not None:
+            copied.synchronize()  # the last copies must have left the buffers
+        for buffer, array in zip(self._buffers, arrays, strict=True):
+            buffer.numpy()[...] = array
+        tensors = [buffer.to(device, non_blocking=queued, copy=True) for buffer in self._buffers]
+        if copied is not None:
+            copied.record(torch.cuda.current_stream(device))
+        return tensors
+
+
 class Inputs(NamedTuple):
     """B observations, as a network takes them: `network(*inputs)`."""
 

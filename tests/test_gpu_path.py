@@ -38,14 +38,14 @@ from pixelplay.scripts import replay, rollouts, train_a3c
 
 CASES = [
     ("train_dqn", "--double --prioritized --target-every 40 --shift 1 --shift-starts 150 "
-     "--n-step 3 --exploration-hold 9 --repeats 2 --discount-by-repeat", 3),
+     "--n-step 3 --exploration-hold 9 --repeats 2 --discount-by-repeat --game-groups 2", 3),
     ("train_async_dqn", "--rollout 4 --lstm --lstm-size 8 --target-every 40", 2),
     ("train_a3c", "--binomial-repeats --entropy-end-fraction 0 --optimizer adamw", 2),
     ("train_option_critic", "--delib-cost 0.1 --optimizer adagrad --weight-decay 0.1", 3),
     ("train_rainbow", "--munchausen --shift 1 --shift-steps 250 --anneal-steps 200 "
      "--target-every 40", 2),
     ("train_rainbow", "--head iqn --quantiles 3 --gradient-steps 2 --train-every 8", 2),
-    ("train_ppo", "--lstm --lstm-size 8 --minibatches 2 --epochs 2", 2),
+    ("train_ppo", "--lstm --lstm-size 8 --minibatches 2 --epochs 2 --game-groups 2", 2),
     ("train_r2d2", "--exploration-hold 5 --epsilon-start 1 --epsilon-steps 200 --target-every 40 "
      "--normalize-rewards", 2),
     ("train_rnd", "--minibatches 2 --intrinsic-end-fraction 0", 2),

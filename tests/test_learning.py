@@ -38,6 +38,8 @@ def test_fast_solves_cartpole(script, seed, run):
         ("train_rainbow", f"{REPLAY} --head quantile --quantiles 4"),
         ("train_rainbow", f"{REPLAY} --head iqn --quantiles 4"),
         ("train_rnd", "--rollout 3 --minibatches 1"),
+        ("train_dqn", f"{REPLAY} --game-groups 2"),
+        ("train_ppo", "--rollout 3 --minibatches 1 --game-groups 2"),
     ],
     ("script", "own"),
     count=7,

@@ -90,19 +90,19 @@ def test_an_evaluation_is_the_same_on_two_cores(game, helped, tmp_path):
 EDITED_WHILE_TRAINING = """
 import pathlib, gymnasium
 
-def Pays(env):
-    return gymnasium.wrappers.TransformReward(env, lambda reward: 1)
+def Short(env):
+    return gymnasium.wrappers.TimeLimit(env, 3)
 
 file = pathlib.Path(__file__)
-file.write_text(file.read_text().replace("reward: 1)", "reward: 1000)"))
+file.write_text(file.read_text().replace("(env, 3)", "(env, 9)"))
 """
 
 
 def test_a_file_that_is_edited_during_a_run_does_not_reach_its_evaluations(helped, run, tmp_path):
-    (tmp_path / "pays.py").write_text(EDITED_WHILE_TRAINING)
-    flags = "--env boxes --wrapper pays.py:Pays --steps 1 --eval-every 1M --threads 2 --run-dir"
-    succeed("train_ppo", tiny("train_ppo"), "--eval-episodes 4 --max-episode-frames 30", flags, run)
-    assert column(run, "evaluations", "max") == [30]
+    (tmp_path / "short.py").write_text(EDITED_WHILE_TRAINING)
+    flags = "--env boxes --wrapper short.py:Short --steps 1 --eval-every 1M --threads 2 --run-dir"
+    succeed("train_ppo", tiny("train_ppo"), "--eval-episodes 4", flags, run)
+    assert sum(column(run, "actions", "count")) == 4 * 3
     assert not helped
 
 

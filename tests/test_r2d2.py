@@ -135,7 +135,9 @@ def test_a_time_limit_is_bootstrapped(run, tmp_path):
 
 
 def test_the_last_reward_keeps_its_scale_on_another_game(run):
-    flags = "--env doom:basic --network mlp --resolution 12x16 --no-game-variables --steps 1 --run-dir"
+    flags = (
+        "--env doom:basic --network mlp --resolution 12x16 --no-game-variables --steps 1 --run-dir"
+    )
     succeed("train_r2d2", tiny("train_r2d2"), flags, run)
     settings = pixelplay.load(run).settings
     assert pixelplay.load(run, env="doom:predict_position").settings.reward_scale == 0.01

@@ -20,47 +20,63 @@ _Shared = list[list[torch.Tensor]]  # the actions, the outcomes, the frames and 
 
 
 class _Share(NamedTuple):
-    make: Callable[[Sequence[int]], Backend]
+    """A helper's part of one group."""
+
     seeds: Sequence[int]
     first: int  # the number of its first environment
     shared: _Shared
 
 
+_Make = Callable[[Sequence[int]], Backend]
+_Helpers = list[tuple[Any, Connection]]
+
+
+def start_helpers(
+    make: _Make, groups: Sequence[Sequence[int]], sample: Backend, count: int
+) -> list["ProcessBackend"]:
+    """A back end for each group of seeds. `sample` is one of the same game, for its shapes.
+
+    Every helper plays a part of every group, in the order sent, so receive them in that order.
+    """
+    helpers: _Helpers = []
+    backends = [
+        ProcessBackend(helpers, index, len(seeds), sample) for index, seeds in enumerate(groups)
+    ]
+    count = min(count, *map(len, groups))
+    try:
+        for helper in range(count):
+            shares = []
+            for backend, seeds in zip(backends, groups, strict=True):
+                part = np.array_split(np.arange(len(seeds)), count)[helper]
+                shares.append(_Share([seeds[env] for env in part], int(part[0]), backend.shared))
+            helpers.append(processes.spawn(_play, (make, shares), "games"))
+        backends[0].receive()
+    except BaseException:
+        backends[0].close()
+        raise
+    return backends
+
+
 class ProcessBackend:
     """Plays the very steps that `make(seeds)` would."""
 
-    def __init__(
-        self,
-        make: Callable[[Sequence[int]], Backend],
-        seeds: Sequence[int],
-        sample: Backend,
-        helpers: int,
-    ) -> None:
-        """`sample` is a back end of the same game, for its shapes."""
-        self.num_actions, count = sample.num_actions, len(seeds)
+    def __init__(self, helpers: _Helpers, group: int, count: int, sample: Backend) -> None:
+        self._helpers, self._group, self.num_actions = helpers, group, sample.num_actions
         actions = [np.zeros(count, kind) for kind in (np.int64, np.int64, bool, bool)]
         frames = (sample.first_frames.zeros(count) for _ in range(2))
         with processes.sharing_memory("the screens", "--game-processes 0"):
-            shared = [
-                [torch.from_numpy(array).share_memory_() for array in group]
-                for group in (actions, Outcomes.zeros(count), *frames)
+            self.shared = [
+                [torch.from_numpy(array).share_memory_() for array in arrays]
+                for arrays in (actions, Outcomes.zeros(count), *frames)
             ]
-        self._actions, self._outcomes, self._frames, self.first_frames = _views(shared, slice(None))
-        self._helpers: list[tuple[Any, Connection]] = []
-        try:
-            for part in np.array_split(np.arange(count), min(helpers, count)):
-                share = _Share(make, [seeds[index] for index in part], int(part[0]), shared)
-                self._helpers.append(processes.spawn(_play, share, "games"))
-            self.receive()
-        except BaseException:
-            self.close()
-            raise
+        views = _views(self.shared, slice(None))
+        self._actions, self._outcomes, self._frames, self.first_frames = views
 
     def send(self, actions: Actions) -> None:
         _copy(self._actions, actions)
         for _, pipe in self._helpers:
             with contextlib.suppress(OSError):  # `receive` finds and names a dead helper
-                pipe.send_bytes(b"")
+                pipe.send_bytes(bytes([self._group]))
 
     def receive(self) -> Played:
         infos: dict[int, Mapping[str, float]] = {}
@@ -69,9 +85,11 @@ class ProcessBackend:
         return Played(self._outcomes, self._frames, infos)
 
     def close(self) -> None:
-        for _, pipe in self._helpers:
+        """And with it the other groups."""
+        helpers, self._helpers[:] = list(self._helpers), []
+        for _, pipe in helpers:
             pipe.close()
-        processes.end(process for process, _ in self._helpers)
+        processes.end(process for process, _ in helpers)
 
 
 def _views(shared: _Shared, rows: slice) -> tuple[Actions, Outcomes, Frames, Frames]:
@@ -84,19 +102,28 @@ def _copy(targets: Iterable[np.ndarray], sources: Iterable[np.ndarray]) -> None:
         target[:] = source
 
 
-def _play(share: _Share, pipe: Connection) -> None:
+def _play(work: tuple[_Make, list[_Share]], pipe: Connection) -> None:
+    make, shares = work
     tune_process(1)
-    seed_rngs(share.seeds, torch.device("cpu"))
-    rows = slice(share.first, share.first + len(share.seeds))
-    actions, outcomes, frames, first_frames = _views(share.shared, rows)
-    with contextlib.closing(share.make(share.seeds)) as backend, contextlib.suppress(EOFError):
-        _copy(first_frames, backend.first_frames)
-        pipe.send({})
+    seed_rngs(shares[0].seeds, torch.device("cpu"))
+    with contextlib.ExitStack() as stack:
+        groups = []
+        for seeds, first, shared in shares:
+            backend = stack.enter_context(contextlib.closing(make(seeds)))
+            views = _views(shared, slice(first, first + len(seeds)))
+            _copy(views[-1], backend.first_frames)
+            groups.append((backend, first, views))
+        reply: dict[int, Mapping[str, float]] = {}
         while True:
-            pipe.recv_bytes()
+            try:
+                pipe.send(reply)
+                backend, first, views = groups[pipe.recv_bytes()[0]]
+            except (EOFError, ConnectionError):  # the run has ended, perhaps in mid-step
+                return
+            actions, outcomes, frames, first_frames = views
             backend.send(actions)
             played = backend.receive()
             _copy((*outcomes, *frames), (*played.outcomes, *played.frames))
             if (outcomes.terminated | outcomes.truncated).any():
                 _copy(first_frames, backend.first_frames)
-            pipe.send({share.first + env: info for env, info in played.infos.items()})
+            reply = {first + env: info for env, info in played.infos.items()}

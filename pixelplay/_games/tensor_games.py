@@ -5,7 +5,13 @@ from typing import Self
 import torch
 
 from pixelplay._games.batch import Batch
-from pixelplay._tensors import Choice, Inputs, TensorStep
+from pixelplay._tensors import Choice, Inputs, Staging, TensorStep, upload
+from pixelplay._types import Step
+
+
+def stacks_on(device: torch.device) -> bool:
+    """On a CPU, the batch's own stacks are used as they lie."""
+    return device.type == "cuda"
 
 
 class TensorGames:
@@ -15,6 +21,10 @@ class TensorGames:
         self._games, self._device = games, device
         self.spec = games.spec
         self.inputs = Inputs.of(games.observation, device)
+        self._frames = self.inputs.frames
+        # A wrapper of the batch may change its observations in any way.
+        is_plain = isinstance(games, Batch)
+        self._staging = Staging(device) if is_plain and stacks_on(device) else None
 
     def __len__(self) -> int:
         return len(self._games)
@@ -24,9 +34,32 @@ class TensorGames:
         self._games.send(*choice.arrays())
 
     def receive(self) -> TensorStep:
-        step = TensorStep.of(self._games.receive(), self._device)
-        self.inputs = step.inputs
+        played = self._games.receive()
+        if self._staging:
+            step = self._stacked_there(played, self._staging)
+        else:
+            step = TensorStep.of(played, self._device)
+        self.inputs, self._frames = step.inputs, step.inputs.frames
         return step
+
+    def _stacked_there(self, step: Step, staging: Staging) -> TensorStep:
+        """Only the newest screens cross to the device, and the stacks of episodes that begin."""
+        channels, (stacks, extras) = self.spec.screen_shape[0], step.arrived
+        screens, extras_there, rewards, terminal, ended = staging.upload(
+            stacks[:, -channels:], extras, step.rewards, step.terminal, step.ended
+        )
+        frames = torch.cat([self._frames[:, channels:], screens], 1)
+        arrived = inputs = Inputs(frames, extras_there)
+        if step.observation is not step.arrived:
+            (envs,) = step.ended.nonzero()
+            rows = upload(envs, self._device)
+            first = Inputs.of(step.observation.take(envs), self._device)
+            inputs = Inputs(
+                *(a.index_copy(0, rows, b) for a, b in zip(arrived, first, strict=True))
+            )
+        return TensorStep(
+            rewards, terminal, ended, arrived, inputs, step.episodes, step.reward_unit
+        )
 
     def step(self, choice: Choice) -> TensorStep:
         self.send(choice)

@@ -28,6 +28,7 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
     "zero_head": False,
     "hold_despite_penalties": False,
     "epsilon_off_after": None,
+    "game_groups": 1,
     # Since 13e7199
     "observation": "legacy",
     "action_mask": False,

@@ -75,27 +75,33 @@ class EzGreedy:
         self._thresholds = probabilities.cumsum(0)[:-1].to(device)
         self._hold_after = hold_after
         self._counts = torch.zeros(4, num_envs, dtype=torch.int64, device=device)
-        self._unrewarded_steps, self._steps_left, self._actions, self._repeats = self._counts
 
     def choose(
-        self, choose: Callable[[Epsilon], Choice], epsilon: Epsilon, legal: Tensor | None = None
+        self,
+        choose: Callable[[Epsilon], Choice],
+        epsilon: Epsilon,
+        legal: Tensor | None = None,
+        envs: Tensor | None = None,
     ) -> Choice:
         """The next choice. `choose` makes one from each environment's probability of a random one.
 
-        A hold ends when its action is no longer `legal` [B, A].
+        A hold ends when its action is no longer `legal` [B, A]. `envs` [B] are those that choose,
+        if not all do.
         """
         if len(self._thresholds) == 0:
             return choose(epsilon)
-        may_hold = self._unrewarded_steps >= self._hold_after
+        counts = self._counts if envs is None else self._counts.index_select(1, envs)
+        unrewarded_steps, steps_left, last_actions, last_repeats = counts
+        may_hold = unrewarded_steps >= self._hold_after
         mean_length = torch.where(may_hold, self._mean_length, 1.0)
         start_probability = epsilon / (epsilon + (1 - epsilon) * mean_length)
         start_sample, length_sample = torch.rand(2, len(may_hold), device=may_hold.device)
-        holding = self._steps_left > 0
+        holding = steps_left > 0
         if legal is not None:
-            holding = holding & legal.gather(1, self._actions[:, None])[:, 0]
+            holding = holding & legal.gather(1, last_actions[:, None])[:, 0]
         starting = ~holding & (start_sample < start_probability)
         further_steps = torch.searchsorted(self._thresholds, length_sample) * (starting & may_hold)
-        self._steps_left.copy_(torch.where(holding, self._steps_left - 1, further_steps))
+        steps_left.copy_(torch.where(holding, steps_left - 1, further_steps))
 
         def held(fresh: Tensor, last: Tensor) -> Tensor:
             chosen = torch.where(holding, last, fresh)
@@ -103,12 +109,15 @@ class EzGreedy:
             return chosen
 
         choice = choose(starting.float())
-        repeats = None if choice.repeats is None else held(choice.repeats, self._repeats)
-        return choice._replace(actions=held(choice.actions, self._actions), repeats=repeats)
+        repeats = None if choice.repeats is None else held(choice.repeats, last_repeats)
+        actions = held(choice.actions, last_actions)
+        if envs is not None:
+            self._counts.index_copy_(1, envs, counts)
+        return choice._replace(actions=actions, repeats=repeats)
 
     def saw(self, rewards: Tensor) -> None:
         """Take note of the rewards [B] that the last choice led to."""
-        self._unrewarded_steps.add_(1).mul_(rewards == 0)
+        self._counts[0].add_(1).mul_(rewards == 0)
 
     def tensors(self) -> list[Tensor]:
         """Everything that choosing changes."""

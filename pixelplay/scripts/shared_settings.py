@@ -35,6 +35,14 @@ class EncoderSettings(TrainingSettings):
 
 
 @dataclass(kw_only=True)
+class ActorSettings(TrainingSettings):
+    """Acting."""
+
+    game_groups: int = setting(1, "with 2, half of the environments play on other cores while the "
+                               "others' actions are chosen", at_least=1, at_most=2)
+
+
+@dataclass(kw_only=True)
 class QLearningSettings(EncoderSettings):
     """Q-learning."""
 
@@ -178,7 +186,7 @@ class MemorySettings:
 
 
 @dataclass(kw_only=True)
-class PPOSettings(MemorySettings, PolicySettings):
+class PPOSettings(MemorySettings, PolicySettings, ActorSettings):
     """PPO."""
 
     rollout: int = setting(128, "steps of each environment between rounds of learning", at_least=1,

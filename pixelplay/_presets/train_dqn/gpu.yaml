@@ -3,6 +3,7 @@
 extends: fast
 steps: 10M
 num_envs: 64
+game_groups: 2
 n_step: 3
 batch_size: 256
 train_every: 32

@@ -2,6 +2,7 @@
 extends: fast
 steps: 10M
 num_envs: 64
+game_groups: 2
 epochs: 3
 return_lambda: 0.95
 lr: 5e-4
