@@ -33,14 +33,16 @@ TINY_SEQUENCES = (
     "--sequence 6 --burn-in 2 --lstm-size 16 --dueling-size 16 --batch-size 4 --train-every 8"
 )
 
-every_script = pytest.mark.parametrize("script", SCRIPTS)
-
 
 def first_in_ci(cases, names="script", count=1):
     """For a costly test whose cases share most of their code: `make test-slow` tries the others."""
     rows = [case if isinstance(case, tuple) else (case,) for case in cases[count:]]
     slow = [pytest.param(*row, marks=pytest.mark.slow) for row in rows]
     return pytest.mark.parametrize(names, [*cases[:count], *slow])
+
+
+# The last two share their plumbing with the others.
+every_script = first_in_ci(SCRIPTS, count=6)
 
 
 def toy(name):

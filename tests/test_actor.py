@@ -49,7 +49,6 @@ def played(**settings):
         {"env": "doom:basic", "max_episode_frames": 24},
     ],
     "settings",
-    count=2,
 )
 def test_two_groups_with_stacks_on_the_device_play_the_steps_of_one(settings, monkeypatch):
     expected = played(**settings | {"game_processes": 0})

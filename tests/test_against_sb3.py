@@ -151,7 +151,7 @@ def test_ppo():
     batch = train_ppo.with_advantages(rollout, network, settings)
     for name in ("advantages", "returns", "log_probs"):
         theirs = getattr(peer.rollout_buffer, name).flatten()
-        assert getattr(batch, name)[0].numpy() == pytest.approx(theirs, abs=1e-4)
+        assert getattr(batch, name).flatten().numpy() == pytest.approx(theirs, abs=1e-4)
 
     # The policy moves, so that some ratios are clipped, from above and from below.
     for head in (peer.policy.action_net, network.policy_head):

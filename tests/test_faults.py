@@ -29,12 +29,13 @@ from helpers import (
 from pixelplay._run import tensor_files
 
 
-@pytest.mark.parametrize(
-    ("script", "part"),
+@first_in_ci(
     [
-        *itertools.product(SCRIPTS, ["weights.safetensors", "state.safetensors", "manifest.json"]),
         ("train_dqn", "the newest chunk"),
+        *itertools.product(SCRIPTS, ["weights.safetensors", "state.safetensors", "manifest.json"]),
     ],
+    ("script", "part"),
+    count=13,
 )
 def test_a_checkpoint_cut_short_falls_back_and_says_so(script, part, run, capsys):
     train(script, run, "--steps 640 --save-every 320 --log-every 320 --lr-steps 1M")

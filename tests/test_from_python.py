@@ -102,8 +102,8 @@ def test_next_values_are_those_of_the_function_given():
 
 @first_in_ci(
     [
-        ("train_ppo", "ActorCriticNetwork", "--lstm --lstm-size 8"),
-        ("train_ppo", "ActorCriticNetwork", f"--env {ROOT}/tests/awkward_games.py:Masked"),
+        ("train_ppo", "PPONetwork", "--lstm --lstm-size 8"),
+        ("train_ppo", "PPONetwork", f"--env {ROOT}/tests/awkward_games.py:Masked"),
         ("train_dqn", "DeepQNetwork", f"--double --env {ROOT}/tests/awkward_games.py:Masked"),
         ("train_async_dqn", "DeepQNetwork", "--lstm --lstm-size 8"),
         ("train_rainbow", "RainbowNetwork", f"--env {ROOT}/tests/awkward_games.py:Masked"),
@@ -126,7 +126,9 @@ def test_a_further_output_of_the_heads_is_carried_along(script, base, flags, run
         "        return *(usual if type(usual) is tuple else [usual]), features[..., :5]\n\n\n"
     )
     text = (ROOT / f"{script}.py").read_text().replace(f"{base}(", "Mine(")
-    text = text.replace(f"({base})", "(Mine)").replace("# fmt: on\n", subclass)
+    text = text.replace(f"({base})", "(Mine)")
+    marker = "# fmt: on\n" if "# fmt: on" in text else "def build_network("
+    text = text.replace(marker, subclass + marker, 1)
     (tmp_path / "mine.py").write_text(text)
     words = f"{tiny(script)} {flags} --steps 40 --run-dir {run}".split()
     assert import_file(tmp_path / "mine.py").main(words) == 0

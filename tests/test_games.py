@@ -70,7 +70,7 @@ EVERY_GAME = [*atari_games(), *(f"doom:{name}" for name in bundled_scenarios())]
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=[pytest.mark.slow] if i % 24 else []) for i, n in enumerate(EVERY_GAME)],
+    [pytest.param(n, marks=[pytest.mark.slow] if i % 35 else []) for i, n in enumerate(EVERY_GAME)],
 )
 def test_every_game_survives_training_and_testing(name, run, tmp_path):
     train_and_test("train_dqn", name, run, tmp_path)

@@ -42,7 +42,7 @@ def test_fast_solves_cartpole(script, seed, run):
         ("train_ppo", "--rollout 3 --minibatches 1 --game-groups 2"),
     ],
     ("script", "own"),
-    count=7,
+    count=5,
 )
 def test_a_time_limit_is_bootstrapped(script, own, run, tmp_path):
     """B is worth 10. Reading on into the next episode gives 5.3, and calling the cut death 1."""

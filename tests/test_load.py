@@ -42,7 +42,7 @@ VARIANTS = [
 @pytest.mark.parametrize(("script", "flags"), VARIANTS)
 def test_the_agent_plays_the_episode_that_test_agent_does(script, flags, run, tmp_path):
     train(script, run, f"{flags} --steps 200 --reward-scale 0.5 --eval-every 200 --eval-episodes 1")
-    report = scores(tmp_path, run, "--greedy --seed 3 --episodes 2 --trace trace.npz")
+    report = scores(tmp_path, run, "--greedy --seed 3 --episodes 2 --num-envs 1 --trace trace.npz")
     trace, untouched, draws = np.load(tmp_path / "trace.npz"), contents(run), torch.get_rng_state()
     agent = pixelplay.load(run, checkpoint="best", device="cpu")
     assert torch.equal(torch.get_rng_state(), draws)

@@ -166,7 +166,7 @@ def test_a_long_evaluation_says_how_far_it_has_got(run, monkeypatch, capsys):
     train("train_dqn", run, "--steps 80 --eval-every 1000 --eval-episodes 13")
     told = [line for line in capsys.readouterr().out.splitlines() if "evaluating:" in line]
     steps = sum(int(row["count"]) for row in rows(run, "actions"))
-    assert told[0].endswith("of 13 episodes, 10 steps")  # one in each environment
+    assert told[0].endswith("of 13 episodes, 5 steps")  # one in each of a group's games
     assert told[-1] == f"evaluating: 13 of 13 episodes, {steps:,} steps"
 
 

@@ -6,8 +6,9 @@ import time
 
 import psutil
 import pytest
-from helpers import ROOT, column, rows, scores, succeed, tiny, toy, train, wait_until
+from helpers import ROOT, first_in_ci, rows, scores, succeed, tiny, toy, train, wait_until
 
+import pixelplay
 from pixelplay._play import parallel
 from pixelplay._run import evaluating
 from pixelplay._run.source import Source
@@ -23,7 +24,8 @@ def until_a_helper_has_begun(marker, parent, fails, progress):
     return "helper"
 
 
-@pytest.mark.parametrize("fails", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fails", [False, True])
 def test_a_helper_takes_a_waiting_part_and_one_that_fails_there_is_played_here(fails, tmp_path):
     part = functools.partial(until_a_helper_has_begun, tmp_path / "begun", os.getpid(), fails)
     assert list(parallel.play_parts([part] * 2, 2)) == ["here", "here" if fails else "helper"]
@@ -87,22 +89,19 @@ def test_an_evaluation_is_the_same_on_two_cores(game, helped, tmp_path):
     assert float(found[0][0]["std"]) > 0 or "Breakout" in game
 
 
-EDITED_WHILE_TRAINING = """
-import pathlib, gymnasium
-
-def Short(env):
-    return gymnasium.wrappers.TimeLimit(env, 3)
-
-file = pathlib.Path(__file__)
-file.write_text(file.read_text().replace("(env, 3)", "(env, 9)"))
-"""
-
-
-def test_a_file_that_is_edited_during_a_run_does_not_reach_its_evaluations(helped, run, tmp_path):
-    (tmp_path / "short.py").write_text(EDITED_WHILE_TRAINING)
-    flags = "--env boxes --wrapper short.py:Short --steps 1 --eval-every 1M --threads 2 --run-dir"
-    succeed("train_ppo", tiny("train_ppo"), "--eval-episodes 4", flags, run)
-    assert sum(column(run, "actions", "count")) == 4 * 3
+@first_in_ci([False, True], "isolate_games")
+def test_a_file_that_is_edited_during_a_run_does_not_reach_its_evaluations(
+    isolate_games, helped, tmp_path
+):
+    file = tmp_path / "short.py"
+    text = "import gymnasium\ndef make(): return gymnasium.make('CartPole-v1', max_episode_steps=3)"
+    file.write_text(text)
+    result = pixelplay.train(
+        "train_ppo", env="short.py:make", steps=16, num_envs=1, rollout=8, eval_every=8, threads=2,
+        eval_episodes=2, epochs=1, minibatches=1, normalize_input=False, isolate_games=isolate_games,
+        on_evaluation=lambda _: file.write_text(text.replace("=3", "=6")),
+    )  # fmt: skip
+    assert [row["mean"] for row in result.evaluations] == [3, 3]
     assert not helped
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from helpers import (
+    SCRIPTS,
     WORKER_SCRIPTS,
     call,
     column,
@@ -22,7 +23,7 @@ from helpers import (
 )
 
 
-@every_script
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_schedules_carry_on_after_a_resume(script, run):
     explores = "dqn" in script
     epsilon = "--epsilon-end 0.1 --epsilon-steps 640" if explores else ""

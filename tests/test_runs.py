@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 from helpers import (
+    SCRIPTS,
     checkpoints,
     column,
     config,
@@ -57,7 +58,7 @@ def test_the_run_folder(script, run, capsys):
     assert counted == sum(column(run, "actions", "count")) > 0
 
 
-@every_script
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_a_seed_repeats_whatever_is_evaluated(script, tmp_path):
     variants = ["", "--eval-every 128 --eval-episodes 2", "--seed 2"]
     plain, evaluated, other = runs = [tmp_path / name for name in "abc"]

@@ -33,7 +33,7 @@ from pixelplay._run.weights import pack_statistics, pack_weights, restore_statis
 from pixelplay._settings.common import TrainingSettings, describe_protocol
 from pixelplay._settings.fields import recorded
 from pixelplay._settings.layers import from_python
-from pixelplay._system import ranks
+from pixelplay._system import ranks, user_code
 from pixelplay._system.console import say, warn, warnings_of_launch
 from pixelplay._system.devices import choose_device, seed_rngs, seeded_rngs
 from pixelplay._tensors import TensorStep
@@ -251,6 +251,7 @@ class Run:
             learner.target.eval()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._stop)
+            stack.enter_context(user_code.held_still())
             try:
                 self._open(stack)
             except OSError as error:

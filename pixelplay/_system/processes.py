@@ -82,7 +82,7 @@ class _Parcel:
     """
 
     def __init__(self, argument: Any) -> None:
-        self._files = list(user_code.imported)
+        self.files = dict(user_code.imported)
         self._tensors: dict[int, torch.Tensor] = {}
         content, tensors = io.BytesIO(), self._tensors
 
@@ -107,7 +107,7 @@ class _Parcel:
         self._content = content.getvalue()
 
     def open(self) -> Any:
-        for path in self._files:
+        for path in self.files:
             with contextlib.suppress(OSError, UsageError):  # one that is needed fails below
                 user_code.import_file(path)
         tensors = self._tensors
@@ -219,7 +219,8 @@ def _child(
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    serve(lambda parcel, pipe: function(parcel.open(), pipe), parcel, pipe)
+    with user_code.held_still(parcel.files):
+        serve(lambda parcel, pipe: function(parcel.open(), pipe), parcel, pipe)
 
 
 def _end_with_parent() -> None:

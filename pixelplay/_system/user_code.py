@@ -11,7 +11,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,9 +25,10 @@ _PREFIX = "_pixelplay_user_"
 _DATA = re.compile(
     r"(config\.yaml|meta\.json|[^/]+\.csv)(\.partial)?|\.lock|wandb/.*|source/.*-[0-9a-f]{8}\.\w+"
     r"|.*(\.(safetensors|partial|mp4|gif|png|npz|onnx|log)|/manifest\.json|/events\.out\.[^/]*)"
-    r"|(.*/)?__pycache__/.*|README\.md"
+    r"|.*\.safetensors\.zst|(.*/)?__pycache__/.*|README\.md"
 )
-imported: list[Path] = []  # a child process must import these before it meets their classes
+imported: dict[Path, bytes] = {}  # a child process must import these before it meets their classes
+_holds = 0
 
 
 def split_reference(name: str, flag: str) -> tuple[Path, str] | None:
@@ -43,8 +44,29 @@ def split_reference(name: str, flag: str) -> tuple[Path, str] | None:
 
 
 def import_file(path: Path) -> ModuleType:
-    """The file as it is now: one that has been edited since its last import is run again."""
-    return _import(path, path.read_bytes())
+    """The file as it is now: outside `held_still`, one that has been edited is run again."""
+    source = imported[path] if _is_held(path) else path.read_bytes()
+    module, imported[path] = _import(path, source), source
+    return module
+
+
+@contextlib.contextmanager
+def held_still(sources: Mapping[Path, bytes] | None = None) -> Iterator[None]:
+    """Files stay as they were imported, or as `sources` has them from a parent process.
+
+    A run makes games for each evaluation, which must be the ones that it trains on.
+    """
+    global _holds
+    imported.update(sources or {})
+    _holds += 1
+    try:
+        yield
+    finally:
+        _holds -= 1
+
+
+def _is_held(path: Path) -> bool:
+    return _holds > 0 and path in imported
 
 
 @functools.cache
@@ -65,12 +87,11 @@ def _import(path: Path, source: bytes) -> ModuleType:
     finally:
         added = [place for place in sys.path if place not in (*before, beside)]
         sys.path[:] = dict.fromkeys([*before, *added, beside])
-    imported.append(path)
     return module
 
 
 def find_function(path: Path, function: str, flag: str) -> Callable[..., Any]:
-    if not path.is_file():
+    if not (_is_held(path) or path.is_file()):
         raise UsageError(f"there is no file {path}. Give its path with {flag}.")
     module = import_file(path)
     found = getattr(module, function, None)
