@@ -96,10 +96,11 @@ def test_a_file_that_is_edited_during_a_run_does_not_reach_its_evaluations(
     file = tmp_path / "short.py"
     text = "import gymnasium\ndef make(): return gymnasium.make('CartPole-v1', max_episode_steps=3)"
     file.write_text(text)
+    edited = text.replace("=3", "=6")
     result = pixelplay.train(
         "train_ppo", env="short.py:make", steps=16, num_envs=1, rollout=8, eval_every=8, threads=2,
-        eval_episodes=2, epochs=1, minibatches=1, normalize_input=False, isolate_games=isolate_games,
-        on_evaluation=lambda _: file.write_text(text.replace("=3", "=6")),
+        eval_episodes=2, epochs=1, minibatches=1, normalize_input=False,
+        isolate_games=isolate_games, on_evaluation=lambda _: file.write_text(edited),
     )  # fmt: skip
     assert [row["mean"] for row in result.evaluations] == [3, 3]
     assert not helped
