@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pixelplay import Step, TrainingSettings
+from pixelplay import Step, TrainingSettings, warn
 from pixelplay._catalog.families import PROTOCOLS, describe
 from pixelplay._games.atari_backend import AtariBackend
 from pixelplay._games.backend import Backend
@@ -34,6 +34,8 @@ __all__ = ["PROTOCOLS", "Batch", "describe", "make", "make_for_training", "make_
 
 def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> Batch:
     """--num-envs environments with unrelated seeds, on the cores of --game-processes."""
+    if getattr(settings, "game_groups", 1) > 1:
+        warn("--game-groups does nothing in a script that plays without an `Actor`.")
     return _batches(settings, seed, 1)[0]
 
 

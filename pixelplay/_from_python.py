@@ -20,7 +20,7 @@ from pixelplay._launch import called_from_python
 from pixelplay._run import source
 from pixelplay._run.tables import Row, read_rows
 from pixelplay._settings.layers import from_python
-from pixelplay._system import console, processes
+from pixelplay._system import console, processes, user_code
 from pixelplay._system.devices import seeded_rngs
 
 
@@ -70,7 +70,8 @@ def train(
         folder, used = call.run.folder.absolute(), call.run.settings
         named = {name: getattr(used, name) for name in ("env", "env_kwargs", "wrapper")}
         named |= {"network": used.network} if ".py:" in used.network else {}
-        agent = load(folder, script=None if source.is_ours(file) else file, **named)
+        with user_code.held_still():
+            agent = load(folder, script=None if source.is_ours(file) else file, **named)
     logs = ("episodes", "progress", "evaluations", "held_out")
     return Result(folder, agent, *(_table(folder / f"{name}.csv") for name in logs))
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import time
 
 import psutil
@@ -63,6 +64,7 @@ def helped(monkeypatch):
     monkeypatch.setattr(parallel._Pool, "_serve", patiently)
     monkeypatch.setattr(parallel, "_HELP_AFTER_SECONDS", 0)
     monkeypatch.setattr(evaluating, "own_cores", lambda: 2)
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(ROOT / "train_ppo.py"), False)
     monkeypatch.setattr("test_agent.allowed_cores", lambda: 2)
     return handed
 
@@ -70,7 +72,7 @@ def helped(monkeypatch):
 @pytest.mark.parametrize(
     "game",
     [
-        "--env boxes",
+        "--env CartPole-v1 --network mlp --resolution none",
         pytest.param("--env Breakout --max-episode-frames 600", marks=pytest.mark.slow),
         pytest.param("--env doom:basic", marks=pytest.mark.slow),
     ],
@@ -96,13 +98,22 @@ def test_a_file_that_is_edited_during_a_run_does_not_reach_its_evaluations(
     file = tmp_path / "short.py"
     text = "import gymnasium\ndef make(): return gymnasium.make('CartPole-v1', max_episode_steps=3)"
     file.write_text(text)
-    edited = text.replace("=3", "=6")
+    edited = text.replace("=3)", "=6)\nraise SystemExit")
     result = pixelplay.train(
         "train_ppo", env="short.py:make", steps=16, num_envs=1, rollout=8, eval_every=8, threads=2,
         eval_episodes=2, epochs=1, minibatches=1, normalize_input=False,
         isolate_games=isolate_games, on_evaluation=lambda _: file.write_text(edited),
     )  # fmt: skip
     assert [row["mean"] for row in result.evaluations] == [3, 3]
+    assert not helped
+
+
+def test_a_program_that_imports_the_suite_gets_no_helper(helped, run, monkeypatch):
+    """It may have changed a game or a network in memory."""
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "experiment.py")
+    flags = "--env boxes --steps 1 --eval-every 1M --threads 2 --max-episode-frames 5 --run-dir"
+    succeed("train_ppo", tiny("train_ppo"), flags, run)
+    assert rows(run, "evaluations")
     assert not helped
 
 

@@ -5,8 +5,9 @@ import pytest
 from helpers import ROOT, SCRIPTS, call, column, first_in_ci, rows, soon, succeed
 
 from pixelplay import TrainingSettings
+from pixelplay._games import starting
 from pixelplay._games.vector_backend import VectorBackend
-from pixelplay.scripts import envs
+from pixelplay.scripts import envs, train_dqn
 
 OWN = ROOT / "tests/own_experiments.py"
 
@@ -80,3 +81,15 @@ def test_a_score_that_is_recorded_inside_a_vector_is_the_score(wrapper):
     with envs.make_for_training(settings, [1]) as games:
         episodes = [each for _ in range(10) for each in games.step(np.zeros(2, int)).episodes]
     assert [each.score for each in episodes] == [50] * 4
+
+
+def test_a_vector_is_divided_only_on_request_and_with_a_warning(monkeypatch, capsys):
+    monkeypatch.setattr(starting, "own_cores", lambda: 16)
+    monkeypatch.setattr(TrainingSettings, "on_cpu", False)
+    name = f"{OWN}:native_pong"
+    for env, helpers in ((name, 1), ("CartPole-v1", 4)):
+        assert starting.spare_cores_for_games(TrainingSettings(env=env, num_envs=8)) == helpers
+    settings = train_dqn.Settings(env=name, num_envs=2, frame_stack=1, game_groups=2)
+    for group in envs.make_groups(settings, [1]):
+        group.close()
+    assert "divides the vector environment" in capsys.readouterr().err

@@ -65,10 +65,16 @@ def _from_factory(name: GameName, factory: Callable[..., Any], render: bool, cou
     raise UsageError(f"{name} must return a gymnasium.Env, not {type(env).__name__}.")
 
 
+def makes_its_copies(name: GameName) -> bool:
+    """Whether it is a factory that takes `num_envs`."""
+    factory = _factory_of(name)
+    return bool(factory and _takes(factory, "num_envs"))
+
+
 def load_copies(name: GameName, count: int) -> Copies | None:
     """Of a factory that makes a vector environment."""
     factory = _factory_of(name)
-    if not (factory and _takes(factory, "num_envs")):
+    if not (factory and makes_its_copies(name)):
         return None
     made = _from_factory(name, factory, False, count)
     if isinstance(made, Copies):

@@ -46,8 +46,10 @@ def start_helpers(
     try:
         for helper in range(count):
             shares = []
-            for backend, seeds in zip(backends, groups, strict=True):
-                part = np.array_split(np.arange(len(seeds)), count)[helper]
+            for index, (backend, seeds) in enumerate(zip(backends, groups, strict=True)):
+                # The groups' longer parts go to different helpers.
+                parts = np.array_split(np.arange(len(seeds)), count)
+                part = parts[(helper - index * (len(seeds) % count)) % count]
                 shares.append(_Share([seeds[env] for env in part], int(part[0]), backend.shared))
             helpers.append(processes.spawn(_play, (make, shares), "games"))
         backends[0].receive()

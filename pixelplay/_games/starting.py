@@ -9,6 +9,8 @@ import torch
 from pixelplay._atari_names import find_rom
 from pixelplay._catalog import doom_config
 from pixelplay._catalog.families import BUILT_IN_GAMES
+from pixelplay._catalog.game_name import GameName
+from pixelplay._catalog.gym_loading import makes_its_copies
 from pixelplay._games import adapters, gym_adapter
 from pixelplay._games.batch import LocalBatch
 from pixelplay._games.doom_engine import prepare_for_engines
@@ -19,7 +21,6 @@ from pixelplay._games.wrapped_engine import WrappedEngine
 from pixelplay._settings.common import GameSettings, TrainingSettings
 from pixelplay._system.global_streams import GlobalStreams
 from pixelplay._system.machine import own_cores
-from pixelplay._system.user_code import names_code
 from pixelplay._types import Environment, GameSpec, Viewer
 
 
@@ -45,20 +46,15 @@ def spare_cores_for_games(settings: TrainingSettings) -> int:
     if doom_config.is_doom(settings.env):
         wanted = 0  # its engines are processes already
     elif not settings.on_cpu:
-        wanted = settings.num_envs // 2
+        # A vector's copies may differ, so it stays whole.
+        is_vector = makes_its_copies(GameName.in_settings(vars(settings)))
+        wanted = 1 if is_vector else settings.num_envs // 2
     else:
         # Only a replay learner has work to do meanwhile. A larger network needs the core more.
         is_small = settings.network in ("small", "compact", "lean")
         overlaps = hasattr(settings, "replay_size") and is_small
         wanted = 1 if overlaps and find_rom(settings.env) else 0
     return max(0, min(wanted, spare))
-
-
-def is_stock(settings: GameSettings) -> bool:
-    """Whether the game is made by the suite alone, with nothing of the user's or of Gymnasium's."""
-    name = settings.env
-    is_ours = doom_config.is_doom(name) or name in BUILT_IN_GAMES or find_rom(name)
-    return bool(is_ours) and not (names_code(name) or settings.wrapper)
 
 
 def game_seeds(seed: int | Sequence[int], count: int) -> list[int]:

@@ -36,6 +36,11 @@ class VectorBackend(LocalBackend):
         if copies is None:
             return None
         if not (reason := _why_apart(copies, settings)):
+            if len(seeds) < getattr(settings, "num_envs", 0):
+                warn_once(
+                    "--game-processes or --game-groups divides the vector environment into smaller "
+                    "ones. If the factory's copies differ, only its first ones are played."
+                )
             return VectorBackend(copies, seeds, settings)
         copies.close()
         warn_once(

@@ -21,10 +21,11 @@ from pixelplay._run import media
 from pixelplay._run.held_out import held_out_games
 from pixelplay._run.learner import Learner
 from pixelplay._run.progress import EvaluationProgress
-from pixelplay._run.source import Source
+from pixelplay._run.source import Source, is_our_command
 from pixelplay._settings.common import TrainingSettings
 from pixelplay._system.devices import choose_device, seeded_rngs
 from pixelplay._system.machine import own_cores
+from pixelplay._system.user_code import names_code
 from pixelplay._tensors import Choice, Inputs
 from pixelplay._types import Episode, Step
 
@@ -136,7 +137,7 @@ class Evaluator:
         each = (settings.threads or own_cores()) + (settings.game_processes or 0)
         cores = min(own_cores(), each * getattr(settings, "workers", 1))
         games = [settings, *(game.settings for game in self.held_out)]
-        is_stock = all(starting.is_stock(game) for game in games)
+        is_stock = is_our_command() and not any(names_code(game.env) for game in games)
         return cores if cores > 1 and is_stock and self.source.is_stock_and_unedited() else 1
 
 

@@ -36,6 +36,13 @@ def is_ours(script: Path) -> bool:
     return script.parent == SUITE and script.stem in TRAINING_SCRIPTS
 
 
+def is_our_command() -> bool:
+    """Whether this process runs one of the suite's commands, and not a program that imports it."""
+    main = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
+    is_entry_point = main.is_file() and main.name == "pixelplay"
+    return is_ours(main) or main == PACKAGE / "__main__.py" or is_entry_point
+
+
 def find_script(name: str) -> Path:
     """The user's file of this name or, failing that, the suite's."""
     path = Path(name.removesuffix(".py") + ".py").expanduser()

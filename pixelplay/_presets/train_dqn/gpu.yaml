@@ -3,7 +3,6 @@
 extends: fast
 steps: 10M
 num_envs: 64
-game_groups: 2
 n_step: 3
 batch_size: 256
 train_every: 32
@@ -18,6 +17,9 @@ eval_every: 500k
 pixels:
   network: nature
   resolution: 84x84
+
+atari:
+  game_groups: 2
 
 doom:
   resolution: 60x80

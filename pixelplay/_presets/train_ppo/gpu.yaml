@@ -2,7 +2,6 @@
 extends: fast
 steps: 10M
 num_envs: 64
-game_groups: 2
 epochs: 3
 return_lambda: 0.95
 lr: 5e-4
@@ -13,6 +12,9 @@ eval_every: 500k
 pixels:
   network: nature
   resolution: 84x84
+
+atari:
+  game_groups: 2
 
 doom:
   resolution: 60x80

@@ -5,7 +5,6 @@ head: iqn
 quantiles: 8
 hidden_size: 512
 num_envs: 64
-game_groups: 2
 batch_size: 256
 train_every: 64
 lr: 2.5e-4
@@ -24,6 +23,7 @@ pixels:
   resolution: 84x84
 
 atari:
+  game_groups: 2
   shift: 2
 
 doom:
