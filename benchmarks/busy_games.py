@@ -2,7 +2,7 @@
 
 Stand-ins take the place of the emulator and of the GPU. A step of 64 games of 84x84 takes 4 ms, as
 on 16 cores; acting takes 0.7 ms; and updates, with their batches' screens, take nothing.
-All the host's own work is real.
+The script's loop, stacking and recording are real, on the CPU.
 """
 
 import argparse

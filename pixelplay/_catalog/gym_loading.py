@@ -65,16 +65,15 @@ def _from_factory(name: GameName, factory: Callable[..., Any], render: bool, cou
     raise UsageError(f"{name} must return a gymnasium.Env, not {type(env).__name__}.")
 
 
-def makes_its_copies(name: GameName) -> bool:
-    """Whether it is a factory that takes `num_envs`."""
+def vector_factory(name: GameName) -> Callable[..., Any] | None:
+    """The game's factory, if that takes `num_envs`."""
     factory = _factory_of(name)
-    return bool(factory and _takes(factory, "num_envs"))
+    return factory if factory and _takes(factory, "num_envs") else None
 
 
 def load_copies(name: GameName, count: int) -> Copies | None:
     """Of a factory that makes a vector environment."""
-    factory = _factory_of(name)
-    if not (factory and makes_its_copies(name)):
+    if not (factory := vector_factory(name)):
         return None
     made = _from_factory(name, factory, False, count)
     if isinstance(made, Copies):

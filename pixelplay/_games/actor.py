@@ -34,8 +34,7 @@ class Actor:
     def __init__(self, groups: Sequence[Batch], device: torch.device, network: Policy) -> None:
         self._groups = [TensorGames(group, device) for group in groups]
         self._network = network
-        self._sizes = [len(group) for group in groups]
-        numbers = torch.arange(len(self), device=device).split(self._sizes)
+        numbers = torch.arange(len(self), device=device).split([len(group) for group in groups])
         self._turns = [
             Turn(group.inputs, network.initial_state(len(group)), envs if groups[1:] else None)
             for group, envs in zip(self._groups, numbers, strict=True)
@@ -44,7 +43,7 @@ class Actor:
         self.inputs: Inputs = _joined([turn.inputs for turn in self._turns])
 
     def __len__(self) -> int:
-        return sum(self._sizes)
+        return sum(map(len, self._groups))
 
     @property
     def state(self) -> Any:

@@ -10,7 +10,7 @@ from pixelplay._atari_names import find_rom
 from pixelplay._catalog import doom_config
 from pixelplay._catalog.families import BUILT_IN_GAMES
 from pixelplay._catalog.game_name import GameName
-from pixelplay._catalog.gym_loading import makes_its_copies
+from pixelplay._catalog.gym_loading import vector_factory
 from pixelplay._games import adapters, gym_adapter
 from pixelplay._games.batch import LocalBatch
 from pixelplay._games.doom_engine import prepare_for_engines
@@ -47,7 +47,7 @@ def spare_cores_for_games(settings: TrainingSettings) -> int:
         wanted = 0  # its engines are processes already
     elif not settings.on_cpu:
         # A vector's copies may differ, so it stays whole.
-        is_vector = makes_its_copies(GameName.in_settings(vars(settings)))
+        is_vector = vector_factory(GameName.in_settings(vars(settings))) is not None
         wanted = 1 if is_vector else settings.num_envs // 2
     else:
         # Only a replay learner has work to do meanwhile. A larger network needs the core more.

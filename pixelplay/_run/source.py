@@ -140,17 +140,12 @@ class Source:
     def _entry(self, role: str, path: Path) -> dict[str, str]:
         content = self._contents[path]
         digest, module = hashlib.sha256(content).hexdigest(), role.partition(":")[2]
-        file = str(path)
-        if is_ours(path) or module.startswith("pixelplay.scripts."):
-            file = path.name
-        elif module.startswith("pixelplay."):
-            file = path.relative_to(PACKAGE.parent).as_posix()
         # No `import` can reach a name with a hyphen, so a copy never runs unless it is named.
         copy = f"source/{path.stem}-{digest[:8]}.py"
         if module:
             copy = f"source/imports/{module.replace('.', '-')}-{digest[:8]}{path.suffix}"
         return {
-            "file": file,
+            "file": _recorded_name(role, path),
             "sha256": digest,
             "code": read_syntax(content, path.suffix).digest,
             "copy": "" if module and len(content) > _LARGEST_COPY else copy,
@@ -168,7 +163,7 @@ class Source:
         """Whether a process that starts now would run the very code that this one does."""
         try:
             return not any(
-                Path(self._entry(role, path)["file"]).is_absolute()
+                Path(_recorded_name(role, path)).is_absolute()
                 or path.read_bytes() != self._contents[path]
                 for role, path in self._files.items()
             )
@@ -187,6 +182,16 @@ class Source:
                 if _first_seen[path][1] != digest:
                     found.append(path)
         return found
+
+
+def _recorded_name(role: str, path: Path) -> str:
+    """It is absolute only for a file of the user's."""
+    module = role.partition(":")[2]
+    if is_ours(path) or module.startswith("pixelplay.scripts."):
+        return path.name
+    if module.startswith("pixelplay."):
+        return path.relative_to(PACKAGE.parent).as_posix()
+    return str(path)
 
 
 def _modules_of_game(env: str) -> Iterator[str]:

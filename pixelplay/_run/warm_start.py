@@ -17,8 +17,8 @@ from pixelplay._settings.files import read_mapping
 from pixelplay._system.console import say, warn
 from pixelplay._types import same_game
 
+_REWARD_UNIT = "encoder.reward_unit"  # only R2D2's encoder has it
 # What an encoder has measured of its game, and not learned.
-_REWARD_UNIT = "encoder.reward_unit"  # which only R2D2's has
 _STATISTICS = [
     *(f"encoder.{name}" for name in ("input_mean", "input_gain", "input_mix", "calibrated")),
     _REWARD_UNIT,
