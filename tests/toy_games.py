@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import uuid
 from pathlib import Path
 
 import gymnasium
@@ -96,12 +97,13 @@ class Counted(Noise):
 
 
 class Uneven(Noise):
-    """Each copy has an episode length of its own, and adds its id to `finished` at each end."""
+    """Each copy has an episode length of its own, and adds its name to `finished` at each end."""
 
-    length = None
+    length = name = None
 
     def reset(self, *, seed=None, options=None):
         first = super().reset(seed=seed)
+        self.name = self.name or uuid.uuid4()  # a later copy may get a closed one's `id`
         self.length, self.time = self.length or self.np_random.integers(20, 200), 0
         return first
 
@@ -109,7 +111,7 @@ class Uneven(Noise):
         self.time += 1
         if self.time == self.length:
             with open("finished", "a") as file:
-                print(id(self), file=file)
+                print(self.name, file=file)
         return self._picture(), 1.0, self.time == self.length, False, {}
 
 
