@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 from helpers import CPU, call, random_inputs, tiny
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
@@ -84,6 +84,9 @@ def test_a_convolution_is_pytorchs(
 
 @needs_kernels
 @given(st.integers(1, 300), st.integers(1, 600), st.sampled_from([5, 16, 256, 1040]))
+@example(1, 600, 256)
+@example(32, 515, 256)
+@example(48, 600, 16)
 def test_a_dense_layer_is_pytorchs(batch, size, outputs):
     torch.manual_seed(0)
     layer, inputs = fast_dense(size, outputs), torch.randn(batch, size, requires_grad=True)

@@ -28,11 +28,12 @@ def conv_forward(layer: nn.Conv2d, inputs: Tensor, weight: Tensor, bias: Tensor 
 def linear_forward(layer: nn.Linear, input: Tensor) -> Tensor:
     """Inputs [..., inputs] -> outputs [..., outputs]. The argument has PyTorch's name."""
     weight, bias = layer.weight, layer.bias
-    if bias is None or not _suits_kernels(input, weight):
+    # One row needs no repacking of the weight, and PyTorch does none for it.
+    if bias is None or not _suits_kernels(input, weight) or len(input) == 1:
         return functional.linear(input, weight, bias)
     if torch.is_grad_enabled():
         return _Product.apply(input, weight, bias)
-    return products.multiply(input, weight.T, bias)
+    return products.linear(input, weight, bias)
 
 
 def _suits_kernels(inputs: Tensor, weight: Tensor) -> bool:
@@ -81,7 +82,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(inputs, weight)
-        return products.multiply(inputs, weight.T, bias)
+        return products.linear(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -17,6 +17,8 @@ from pixelplay._compute import kernels
 TILE_COLUMNS = 16  # a product writes so many columns at once, which must be adjacent
 _LEAST_SHARED_WORK = 500_000  # multiplications; fewer are done before a second thread wakes
 _LEAST_OWN_WORK = 1_000_000  # multiplications; fewer cost less than the call from Python
+_FEW_ROWS = 16, 32, 48, 64  # which fill whole tiles, and for which repacking a weight costs most
+_LEAST_SWAPPED_DEPTH = 512  # with less, transposing the result costs more than the repacking
 
 Pair = tuple[int, ...]
 
@@ -95,6 +97,17 @@ def multiply(
     start = a.new_zeros(b.shape[1]) if bias is None else bias.contiguous()
     _product(a, in_a, b, out, _matrix(out), start)
     return out
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """inputs [B, depth] @ weight [outputs, depth].T + bias.
+
+    The product repacks its second operand, so a small batch takes that place.
+    """
+    rows, depth = inputs.shape
+    if rows not in _FEW_ROWS or depth < _LEAST_SWAPPED_DEPTH:
+        return multiply(inputs, weight.T, bias)
+    return torch.add(multiply(weight, inputs.T).T, bias, out=inputs.new_empty(rows, len(weight)))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
