@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,11 +27,12 @@ _NO_KERNELS = "from pixelplay._compute import kernels; kernels.library = lambda:
 
 
 class Trick(NamedTuple):
-    flags: str  # of train_dqn.py
+    flags: str
     warm_up: int
     off: str = ""  # Python that turns it off
     off_flags: str = ""  # or flags that do
     both: str = ""  # Python for both runs
+    script: str = "train_dqn"
 
 
 TRICKS = {
@@ -52,6 +54,14 @@ TRICKS = {
         "b.Stepper = lambda _, Stepper=b.Stepper: Stepper(1)",
     ),
 }
+# The last three are the throughput benchmark's work.
+_AGAINST = {
+    "fast": Trick(_FAST, 1200),
+    "shifted": Trick(f"{_FAST} --shift-starts 0", 1200),
+    "dqn": Trick(_PUBLISHED, 500),
+    "a3c": Trick("--env Pong --network nature --num-envs 16 --rollout 5", 1600, script="train_a3c"),
+    "ppo": Trick("--env Pong", 1100, script="train_ppo"),
+}
 
 
 def _step(run: Path) -> int:
@@ -64,7 +74,8 @@ def in_turns(trick: Trick, other: Path, seconds: float) -> dict[str, float]:
     with contextlib.ExitStack() as stack:
         scratch, groups = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
         for name, (checkout, python, flags) in sides.items():
-            program = f"import torch\n{trick.both}\n{python}\nimport train_dqn\ntrain_dqn.main()"
+            program = f"import torch\n{trick.both}\n{python}\n"
+            program += f"import {trick.script}\n{trick.script}.main()"
             words = [*f"{_COMMON} {trick.flags} {flags} --run-dir".split(), str(scratch / name)]
             process = subprocess.Popen(
                 [sys.executable, "-c", program, *words],
@@ -82,34 +93,36 @@ def in_turns(trick: Trick, other: Path, seconds: float) -> dict[str, float]:
             os.killpg(process.pid, signal.SIGSTOP)
             groups[name] = process.pid
 
-        first, awake = {name: _step(scratch / name) for name in sides}, dict.fromkeys(sides, 0.0)
-        while awake["off"] < seconds:
+        awake = {name: [0.0] for name in sides}
+        steps = {name: [_step(scratch / name)] for name in sides}
+        while awake["off"][-1] < seconds:
             for name, group in groups.items():
                 started = time.monotonic()
                 os.killpg(group, signal.SIGCONT)
                 time.sleep(_TURN_SECONDS)
                 os.killpg(group, signal.SIGSTOP)
-                awake[name] += time.monotonic() - started
-        return {name: (_step(scratch / name) - first[name]) / awake[name] for name in sides}
+                awake[name].append(awake[name][-1] + time.monotonic() - started)
+                steps[name].append(_step(scratch / name))
+        # A slope, because PPO's steps come in bursts.
+        return {
+            name: statistics.linear_regression(awake[name], steps[name]).slope for name in sides
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TRICKS, default=list(TRICKS))
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="compare with its DQN")
+    parser.add_argument("--only", nargs="+", choices=TRICKS | _AGAINST)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="compare with its scripts")
     parser.add_argument("--seconds", type=float, default=20, help="that each run is timed for")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
 
-    results, chosen = machine(), {name: TRICKS[name] for name in arguments.only}
-    if arguments.against:
-        shifted = Trick(f"{_FAST} --shift-starts 0", 1200)
-        chosen = {
-            "fast": Trick(_FAST, 1200),
-            "shifted": shifted,
-            "published": Trick(_PUBLISHED, 500),
-        }
-    for name, trick in chosen.items():
+    known = _AGAINST if arguments.against else TRICKS
+    if unknown := set(arguments.only or ()) - known.keys():
+        parser.error(f"--only takes {', '.join(known)} here, not {', '.join(unknown)}")
+    results = machine()
+    for name in arguments.only or known:
+        trick = known[name]
         found = results[name] = in_turns(trick, arguments.against or ROOT, arguments.seconds)
         found["ratio"] = found["on"] / found["off"]
         print(f"{name:16}{found['on']:8,.0f}{found['off']:8,.0f}{found['ratio']:8.2f}", flush=True)
