@@ -15,19 +15,30 @@ class RewardUnit:
     """
 
     def __init__(self) -> None:
-        # The returns' count, mean and variance, and the higher of the floors.
-        self.statistics = torch.zeros(4, dtype=torch.float64)
+        # The returns' count, mean and variance, the higher floor, and the count before a reward.
+        self.statistics = torch.zeros(5, dtype=torch.float64)
 
     @property
     def value(self) -> float:
-        _, _, variance, floor = self.statistics.tolist()
+        _, _, variance, floor, _ = self.statistics.tolist()
         return max(variance**0.5, floor) or 1.0
+
+    @property
+    def steps_before_reward(self) -> int | None:
+        """None until there has been a reward."""
+        *_, floor, steps = self.statistics.tolist()
+        return int(steps) if floor else None
+
+    def start_new_run(self) -> None:
+        """The unit carries over, but steps count from 0 again."""
+        self.statistics[-1] = 0
 
     def add(self, rewards: np.ndarray, returns: np.ndarray) -> None:
         """A step's rewards [B], and each environment's discounted sum of its rewards so far [B]."""
-        count, mean, variance, floor = self.statistics.tolist()
+        count, mean, variance, floor, unrewarded = self.statistics.tolist()
         total, offsets = count + len(returns), returns - mean
         shift = float(offsets.sum()) / total
         variance = (count * variance + float(offsets @ offsets)) / total - shift**2
         floor = max(floor, np.abs(rewards).max(), np.abs(returns).max() / _LARGEST_RETURN)
-        self.statistics.numpy()[:] = total, mean + shift, max(variance, 0.0), floor
+        unrewarded += 0 if floor else len(returns)
+        self.statistics.numpy()[:] = total, mean + shift, max(variance, 0.0), floor, unrewarded

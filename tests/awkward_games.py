@@ -455,6 +455,13 @@ class Corridor(gymnasium.Env):
         return self.cell, 0.1 * arrived, arrived, self.time == 100, {}
 
 
+class LatePay(Vector):
+    """Each copy pays nothing for its first 50 steps."""
+
+    def pay(self, action):
+        return float(self.played >= 50)
+
+
 class Instruments(Sides):
     """The cue is a tenth wide, beside noise in the thousands and a constant."""
 

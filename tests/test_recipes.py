@@ -168,6 +168,19 @@ def test_a_zero_head_values_everything_at_zero(script):
         assert network.values(Inputs(torch.eye(2), torch.zeros(2, 0)), None).any() != zero_head
 
 
+@first_in_ci(["train_dqn", "train_async_dqn", "train_rainbow", "train_r2d2"], count=2)
+def test_epsilon_falls_only_from_the_first_reward_on_also_when_resumed(script, run):
+    flags = "--epsilon-end 0 --epsilon-steps 200 --log-every 100 --lr-steps 400 --run-dir"
+    succeed(script, short(script, "LatePay", 300), flags, run)
+    succeed(script, "--steps 340 --resume", run)
+    child = run.with_name("child")  # whose parent has seen a reward
+    succeed(script, short(script, "LatePay", 100), "--init-from", run, flags, child)
+    warm_up = 100 if script == "train_rainbow" else 0
+    for folder, delay in ((run, 200), (child, warm_up)):
+        steps, epsilons = (np.array(column(folder, "progress", n)) for n in ("step", "epsilon"))
+        assert epsilons == pytest.approx(np.clip(1 - (steps - delay) / 200, 0, 1))
+
+
 def test_the_log_barrier_pulls_up_a_lost_action_and_ignores_an_illegal_one():
     logits = torch.tensor([0.0, -30.0, 5.0], requires_grad=True)
     barrier = losses.log_barriers(losses.masked(logits, torch.tensor([True, True, False])))

@@ -52,6 +52,7 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     is_same_game = same_game(settings.env, str(config.get("env")))
     if is_same_game:
         restore_statistics(settings, weights)
+        settings.reward_unit.start_new_run()
     theirs = {_REWARD_UNIT: statistics.get(_REWARD_UNIT)} | weights["network"]
     same_shapes = all(
         getattr(theirs.get(name), "shape", None) == tensor.shape

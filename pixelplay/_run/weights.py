@@ -73,7 +73,8 @@ def pack_statistics(settings: TrainingSettings) -> dict[str, Any]:
 
 def restore_statistics(settings: TrainingSettings, weights: dict[str, Any]) -> None:
     """Put back what `pack_statistics` gave with these weights."""
-    settings.reward_unit.statistics[:] = weights.get("reward_unit", 0)
+    saved = weights.get("reward_unit", torch.zeros(0))
+    settings.reward_unit.statistics.zero_()[: len(saved)] = saved
     if statistics := settings.running_statistics:
         lacking = statistics.restore(weights.get("statistics", {}))
         if "observation" in lacking and weights.get("step"):

@@ -21,10 +21,15 @@ def epsilon_at(
 ) -> float:
     """Epsilon after so many steps and episodes, on its way to `end` or else to --epsilon-end.
 
-    It holds still for the first `delay` steps.
+    It holds still for the first `delay` steps, and with --normalize-rewards until the first reward.
     """
     if settings.epsilon_off_after is not None and step >= settings.epsilon_off_after:
         return 0.0
+    if settings.normalize_rewards:
+        # Until then the greedy action is arbitrary, and repeating it would never find one.
+        if (unrewarded := settings.reward_unit.steps_before_reward) is None:
+            return settings.epsilon_start
+        delay = max(delay, unrewarded)
     shape = {"linear": linear, "exponential": exponential, "decay": _decay}[
         settings.epsilon_schedule
     ]
