@@ -41,6 +41,14 @@ def test_seeds_are_pooled_and_other_settings_are_not(tmp_path, capsys):
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_last_actions_split_groups_but_are_no_other_protocol(tmp_path, capsys):
+    write_run(tmp_path / "runs/a", 1, last_actions=0)
+    write_run(tmp_path / "runs/b", 2, last_actions=2)
+    assert len(summary(tmp_path, "group")) == 2
+    assert "protocol" not in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_setting_that_one_run_did_not_record_is_a_difference(tmp_path):
     write_run(tmp_path / "runs/a", 1, seed=1)
     write_run(tmp_path / "runs/b", 2, seed=2, init="he")
