@@ -29,7 +29,7 @@ from pixelplay._play.window import WindowClosed
 from pixelplay._settings.common import GameSettings, describe_protocol
 from pixelplay._settings.fields import recorded
 from pixelplay._settings.layers import describe_chosen
-from pixelplay._system.console import plural, say
+from pixelplay._system.console import format_score, plural, say
 from pixelplay._system.devices import seeded_rngs
 from pixelplay._system.user_code import trust
 from pixelplay._tensors import Inputs
@@ -192,7 +192,7 @@ class Agent:
             return None
         scores, protocol = score_summary(episodes), recorded(self.settings, GameSettings)
         say(
-            f"mean {scores['mean']:.2f}, std {scores['std']:.2f} "
+            f"mean {format_score(scores['mean'])}, std {format_score(scores['std'])} "
             f"over {plural(len(episodes), 'episode')}"
         )
         return {

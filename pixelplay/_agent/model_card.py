@@ -12,7 +12,7 @@ from pixelplay._settings.common import describe_protocol
 from pixelplay._settings.fields import declared, recorded
 from pixelplay._settings.layers import describe_chosen, make_settings
 from pixelplay._settings.presets import presets_of
-from pixelplay._system.console import plural
+from pixelplay._system.console import format_score, plural
 from pixelplay._system.user_code import names_code
 
 VIDEO = "replay.mp4"
@@ -29,7 +29,7 @@ def write(
 ) -> str:
     """`config` and `code` are the pack's, whose paths are its own."""
     game, script = re.split(r"[/\\]", config["env"])[-1], meta["script"]
-    score = f"{report['mean']:.2f} +/- {report['std']:.2f}"
+    score = f"{format_score(report['mean'])} +/- {format_score(report['std'])}"
     result = {
         "task": {"type": "reinforcement-learning"},
         "dataset": {"name": game, "type": game},

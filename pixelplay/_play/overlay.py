@@ -6,6 +6,7 @@ from collections import deque
 import cv2
 import numpy as np
 
+from pixelplay._system.console import format_score
 from pixelplay._tensors import Choice
 from pixelplay._types import Environment, Step
 
@@ -39,12 +40,12 @@ class Overlay:
         for episode in step.episodes:
             self._score = episode.score
         self._episode_over = bool(step.ended[0])
-        value = float(choice.values[0])
+        score, value = float(format_score(self._score)), float(choice.values[0])
         repeat = self._frame_skip if choice.repeats is None else int(choice.repeats[0])
         options = (choice.details or {}).get("options")
         self._option = None if options is None else int(options[0])
         self._lines = [
-            (f"score {round(self._score, 2):g}", "" if math.isnan(value) else f"value {value:.2f}"),
+            (f"score {score:g}", "" if math.isnan(value) else f"value {value:.2f}"),
             (self._environment.action_name(int(choice.actions[0])), f"repeat {repeat}"),
         ]
         if self._option is not None:

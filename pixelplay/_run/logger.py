@@ -21,7 +21,7 @@ from pixelplay._run.store import Counts
 from pixelplay._run.wandb_logger import WandbLogger
 from pixelplay._settings.common import TrainingSettings, describe_protocol
 from pixelplay._system import ranks
-from pixelplay._system.console import plural, say, warn
+from pixelplay._system.console import format_score, plural, say, warn
 from pixelplay._tensors import Inputs
 from pixelplay._types import Episode
 
@@ -72,7 +72,7 @@ def introduce(
 
 def _described(scores: dict[str, Any]) -> str:
     return (
-        f"mean {scores['mean']:.2f} over {plural(scores['episodes'], 'episode')} "
+        f"mean {format_score(scores['mean'])} over {plural(scores['episodes'], 'episode')} "
         f"(from {scores['min']:g} to {scores['max']:g})"
     )
 

@@ -6,7 +6,7 @@ from collections import deque
 
 from tqdm import tqdm
 
-from pixelplay._system.console import copy_to_log, say
+from pixelplay._system.console import copy_to_log, format_score, say
 
 _RECENT_EPISODES = 20
 _QUIET_SECONDS = 30.0
@@ -32,7 +32,8 @@ class Progress:
             )
 
     def _recent_score(self) -> str:
-        return f"score {sum(self._scores) / len(self._scores):.2f}" if self._scores else "score -"
+        scores = self._scores
+        return f"score {format_score(sum(scores) / len(scores)) if scores else '-'}"
 
     def add_score(self, score: float) -> None:
         self._scores.append(score)

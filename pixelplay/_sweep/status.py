@@ -5,7 +5,7 @@ import csv
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +17,7 @@ from rich.text import Text
 from pixelplay._errors import RunError, writing_to
 from pixelplay._sweep.plan import Job
 from pixelplay._sweep.warned import repeat_warnings
-from pixelplay._system.console import say
+from pixelplay._system.console import format_score, say
 
 WAITING, RUNNING, FINISHED, STOPPED, FAILED = "waiting", "running", "finished", "stopped", "failed"
 PRUNED = "pruned"
@@ -51,9 +51,9 @@ def _latest_row(path: Path, needed: str) -> dict[str, str]:
     return {}
 
 
-def _number(row: dict[str, str], name: str, form: str) -> str:
+def _number(row: dict[str, str], name: str, form: Callable[[float], str] = "{:,.0f}".format) -> str:
     try:
-        return format(float(row[name]), form)
+        return form(float(row[name]))
     except (KeyError, TypeError, ValueError):
         return ""
 
@@ -116,13 +116,15 @@ class Status:
             table.add_row(
                 Text(name),
                 Text(state, _COLOURS[state]),
-                _number(progress, "step", ",.0f"),
+                _number(progress, "step"),
                 f"{job.steps:,}",
-                _number(progress, "steps_per_second", ",.0f"),
+                _number(progress, "steps_per_second"),
                 _number(
-                    _latest_row(job.run_dir / "progress.csv", "score_mean"), "score_mean", ".1f"
+                    _latest_row(job.run_dir / "progress.csv", "score_mean"),
+                    "score_mean",
+                    format_score,
                 ),
-                _number(_latest_row(job.run_dir / "evaluations.csv", "mean"), "mean", ".1f"),
+                _number(_latest_row(job.run_dir / "evaluations.csv", "mean"), "mean", format_score),
             )
         return table
 

@@ -127,4 +127,9 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def format_score(score: float) -> str:
+    """One that is small gets more decimals, so that it does not read as 0."""
+    return f"{score:.2g}" if 0 < abs(score) < 0.1 else f"{score:.2f}"
+
+
 warn_once = functools.cache(warn)
