@@ -72,12 +72,14 @@ class _NormalizedBatch(Batch):
     def __init__(self, backend: Backend, settings: TrainingSettings) -> None:
         super().__init__(backend, settings)
         self._unit, self._gamma = settings.reward_unit, settings.gamma
-        self._returns = np.zeros(len(self))
+        self._returns, self._bootstrapped = np.zeros((2, len(self)))
 
     def receive(self) -> Step:
         step = super().receive()
         self._returns = self._gamma * self._returns + step.rewards
-        self._unit.add(step.rewards, self._returns)
+        self._bootstrapped = self._gamma * self._bootstrapped + step.rewards
+        self._unit.add(step.rewards, self._returns, self._bootstrapped)
         self._returns *= ~(step.terminal | step.ended)
+        self._bootstrapped *= ~step.terminal
         unit = self._unit.value
         return step._replace(rewards=step.rewards / unit, reward_unit=unit)

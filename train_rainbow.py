@@ -326,7 +326,8 @@ class _RangeWatch:
             warn(
                 f"{row['clipped_targets']:.1%} of the targets lie outside --value-min "
                 f"{self.settings.value_min:g} and --value-max {self.settings.value_max:g}, and are "
-                "clipped. Widen that range, or add --normalize-rewards."
+                "clipped. Start a run with a wider range"
+                + ("." if self.settings.normalize_rewards else ", or with --normalize-rewards.")
             )
 
 

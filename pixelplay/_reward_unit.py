@@ -29,16 +29,24 @@ class RewardUnit:
         *_, floor, steps = self.statistics.tolist()
         return int(steps) if floor else None
 
-    def start_new_run(self) -> None:
-        """The unit carries over, but steps count from 0 again."""
-        self.statistics[-1] = 0
+    def start_new_run(self, keep_unit: bool) -> None:
+        """Steps count from 0 again."""
+        self.statistics[-1 if keep_unit else 0 :] = 0
 
-    def add(self, rewards: np.ndarray, returns: np.ndarray) -> None:
-        """A step's rewards [B], and each environment's discounted sum of its rewards so far [B]."""
-        count, mean, variance, floor, unrewarded = self.statistics.tolist()
+    def add(self, rewards: np.ndarray, returns: np.ndarray, bootstrapped: np.ndarray) -> None:
+        """A step's rewards [B], and each environment's discounted sum of its rewards so far [B].
+
+        `bootstrapped` [B] is that sum carried on through time limits, as a value is.
+        """
+        statistics = self.statistics.numpy()
+        count, mean, variance, floor, _ = statistics.tolist()
         total, offsets = count + len(returns), returns - mean
         shift = float(offsets.sum()) / total
         variance = (count * variance + float(offsets @ offsets)) / total - shift**2
-        floor = max(floor, np.abs(rewards).max(), np.abs(returns).max() / _LARGEST_RETURN)
-        unrewarded += 0 if floor else len(returns)
-        self.statistics.numpy()[:] = total, mean + shift, max(variance, 0.0), floor, unrewarded
+        statistics[:3] = total, mean + shift, max(variance, 0.0)
+        # Written only when it rises, or a worker could erase the reward that another has just seen.
+        seen = max(np.abs(rewards).max(), np.abs(bootstrapped).max() / _LARGEST_RETURN)
+        if seen > floor:
+            statistics[3] = seen
+        elif not floor:
+            statistics[4] += len(returns)

@@ -324,6 +324,14 @@ class Steady(Vector):
         return 3.0
 
 
+class Priced(Vector):
+    def __init__(self, price=1.0):
+        self.price = price
+
+    def pay(self, action):
+        return self.price
+
+
 class _EpisodicLife(gymnasium.Wrapper):
     """As Atari's usual wrapper: it ends an episode at each life, and resets after the last."""
 

@@ -10,6 +10,7 @@ from helpers import (
     ROOT,
     SCRIPTS,
     WORKER_SCRIPTS,
+    call,
     column,
     config,
     first_in_ci,
@@ -23,7 +24,7 @@ from helpers import (
 import pixelplay
 from pixelplay import GameSpec, Inputs
 from pixelplay._run.checkpoints import read_weights
-from pixelplay.scripts import envs, losses, replay, train_a3c, train_ppo, train_rainbow
+from pixelplay.scripts import envs, exploration, losses, replay, train_a3c, train_ppo, train_rainbow
 
 GAMES = ROOT / "tests/awkward_games.py"
 QUIET = "--seed 1 --threads 1 --device cpu"
@@ -59,11 +60,39 @@ def test_the_unit_is_the_returns_standard_deviation_or_the_largest_reward():
     assert steps[-1].rewards == pytest.approx(3 / np.std(returns))
 
 
-def test_a_steady_pay_keeps_the_returns_within_eight_units():
-    settings = train_ppo.Settings(env=f"{GAMES}:Treadmill", num_envs=1, gamma=0.9)
+@pytest.mark.parametrize("wrapper", [(), ("gymnasium.wrappers.TimeLimit(max_episode_steps=3)",)])
+def test_a_steady_pay_keeps_the_values_within_eight_units(wrapper):
+    settings = train_ppo.Settings(env=f"{GAMES}:Treadmill", wrapper=wrapper, num_envs=1, gamma=0.9)
     with envs.make_for_training(settings, [1]) as games:
         *_, last = (games.step(np.array([0])) for _ in range(400))
     assert last.reward_unit == pytest.approx(10 / 8)
+
+
+def test_a_warm_start_keeps_the_unit_only_for_the_same_rewards(tmp_path):
+    def unit(name, steps, *flags):
+        run = tmp_path / name
+        succeed("train_ppo", short("train_ppo", "Priced", steps), *flags, "--run-dir", run)
+        return pixelplay.load(run).reward_unit
+
+    assert unit("dear", 200, "--env-kwargs price=1000") > 4000
+    # A few steps alone give a unit of under two rewards.
+    assert unit("same", 4, "--env-kwargs price=1000 --init-from", tmp_path / "dear") > 4000
+    assert unit("cheap", 4, "--init-from", tmp_path / "dear") < 2
+
+
+def test_a_resumed_run_keeps_its_unit(run, capsys):
+    succeed("train_ppo", short("train_ppo", "Vector", 40), "--run-dir", run)
+    for flag in ("--no-normalize-rewards", "--reward-scale 0.5", "--reward-clip"):
+        assert call("train_ppo", "--steps 80 --resume", run, flag) == 2
+        assert "--normalize-rewards cannot change on resume" in capsys.readouterr().err
+
+
+def test_a_small_score_is_not_printed_as_zero(run, capsys):
+    flags = "--env-kwargs price=1e-6 --eval-every 200 --run-dir"
+    succeed("train_ppo", short("train_ppo", "Priced", 200), flags, run)
+    printed = capsys.readouterr().out
+    assert "score 2e-05" in printed
+    assert "mean 2e-05" in printed
 
 
 def test_a_replay_gives_old_rewards_in_the_newest_unit_also_when_resumed():
@@ -181,6 +210,16 @@ def test_epsilon_falls_only_from_the_first_reward_on_also_when_resumed(script, r
         assert epsilons == pytest.approx(np.clip(1 - (steps - delay) / 200, 0, 1))
 
 
+def test_a_rising_epsilon_and_one_in_episodes_do_not_wait_for_a_reward():
+    def halfway(**schedule):
+        settings = train_rainbow.Settings(env=f"{GAMES}:LatePay", **schedule)
+        return exploration.epsilon_at(settings, step=50, episodes=5)
+
+    assert halfway(epsilon_start=1, epsilon_end=0, epsilon_steps=100) == 1
+    assert halfway(epsilon_start=0, epsilon_end=1, epsilon_steps=100) == 0.5
+    assert halfway(epsilon_start=1, epsilon_end=0, epsilon_episodes=10) == 0.5
+
+
 def test_the_log_barrier_pulls_up_a_lost_action_and_ignores_an_illegal_one():
     logits = torch.tensor([0.0, -30.0, 5.0], requires_grad=True)
     barrier = losses.log_barriers(losses.masked(logits, torch.tensor([True, True, False])))
@@ -210,6 +249,8 @@ def last_score(script, flags, run):
         ("train_ppo", f"--env {GAMES}:small_pay --steps 30k", 19.5 / 1024),
         ("train_dqn", f"--env {GAMES}:Instruments --steps 10k", 19.5),
         ("train_ppo", f"--env {GAMES}:LongRecall --lstm --steps 50k", 0.95),
+        ("train_rnd", f"--env {GAMES}:LongRecall --lstm --steps 200k", 0.95),
+        ("train_r2d2", f"--env {GAMES}:LongRecall --steps 50k", 0.95),
         ("train_a3c", f"--env {GAMES}:LongRecall --lstm --steps 200k", 0.95),
         ("train_async_dqn", f"--env {GAMES}:LongRecall --lstm --steps 200k", 0.95),
     ],
@@ -226,8 +267,9 @@ def test_asynchronous_q_opens_the_door(run):
 
 
 @pytest.mark.slow
-def test_rainbow_keeps_going_to_a_goal_that_pays_little(run):
-    last_score("train_rainbow", f"--env {GAMES}:Corridor --steps 32k --eval-every 8k", run)
+@pytest.mark.parametrize("flag", ["", "--munchausen"])
+def test_rainbow_keeps_going_to_a_goal_that_pays_little(flag, run):
+    last_score("train_rainbow", f"--env {GAMES}:Corridor --steps 32k --eval-every 8k {flag}", run)
     assert column(run, "evaluations", "mean") == pytest.approx([0.1] * 4)
 
 

@@ -269,6 +269,9 @@ def _check_resumable(
             "--resume carries on in its own folder. Leave out --run-dir, or add "
             "--checkpoint latest to start a new run there from the weights."
         )
+    if saved.get("normalize_rewards"):  # which other flags turn off too
+        stays_on = merge(settings_class, [saved, asked])["normalize_rewards"]
+        asked = asked | {"normalize_rewards": bool(stays_on)}
     for name, entry in declared(settings_class).items():
         if not entry.rules.fixed or name not in asked or name not in saved:
             continue

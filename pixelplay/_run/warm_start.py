@@ -13,10 +13,11 @@ from pixelplay._run.checkpoints import read_weights
 from pixelplay._run.places import lasting_name, locate
 from pixelplay._run.weights import restore_statistics, shapes_of, unpack_weights
 from pixelplay._settings.common import TrainingSettings
-from pixelplay._settings.files import read_mapping
+from pixelplay._settings.files import parse_mapping, read_mapping
 from pixelplay._system.console import say, warn
 from pixelplay._types import same_game
 
+_REWARDS = ("env_kwargs", "wrapper")  # the settings that may change what a game pays
 _REWARD_UNIT = "encoder.reward_unit"  # only R2D2's encoder has it
 # What an encoder has measured of its game, and not learned.
 _STATISTICS = [
@@ -52,7 +53,11 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     is_same_game = same_game(settings.env, str(config.get("env")))
     if is_same_game:
         restore_statistics(settings, weights)
-        settings.reward_unit.start_new_run()
+        # A unit never forgets its largest reward, so one from other rewards could be far too large.
+        texts = {name: config.get(name) or [] for name in _REWARDS}
+        saved = parse_mapping(texts, type(settings), parent / folder.CONFIG)
+        same_rewards = all(getattr(settings, name) == saved[name] for name in _REWARDS)
+        settings.reward_unit.start_new_run(same_rewards)
     theirs = {_REWARD_UNIT: statistics.get(_REWARD_UNIT)} | weights["network"]
     same_shapes = all(
         getattr(theirs.get(name), "shape", None) == tensor.shape

@@ -281,7 +281,8 @@ class TrainingSettings(LogSettings, OptimizerSettings, NetworkSettings, GameSett
     """Rewards."""
 
     normalize_rewards: bool = setting(False, "divide the learning reward by a running measure of "
-                                      "its size; --reward-scale and --reward-clip turn this off")
+                                      "its size; --reward-scale and --reward-clip turn this off",
+                                      fixed=True)
     reward_unit: RewardUnit = field(default_factory=RewardUnit, repr=False, compare=False)
 
     def __post_init__(self) -> None:

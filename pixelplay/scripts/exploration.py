@@ -21,21 +21,21 @@ def epsilon_at(
 ) -> float:
     """Epsilon after so many steps and episodes, on its way to `end` or else to --epsilon-end.
 
-    It holds still for the first `delay` steps, and with --normalize-rewards until the first reward.
+    A schedule in steps holds still for the first `delay` of them. With --normalize-rewards, a
+    falling one also waits for the first reward.
     """
     if settings.epsilon_off_after is not None and step >= settings.epsilon_off_after:
         return 0.0
-    if settings.normalize_rewards:
-        # Until then the greedy action is arbitrary, and repeating it would never find one.
-        if (unrewarded := settings.reward_unit.steps_before_reward) is None:
-            return settings.epsilon_start
-        delay = max(delay, unrewarded)
     shape = {"linear": linear, "exponential": exponential, "decay": _decay}[
         settings.epsilon_schedule
     ]
     ends = settings.epsilon_start, settings.epsilon_end if end is None else end
     if settings.epsilon_episodes:
         return shape(*ends, episodes, settings.epsilon_episodes)
+    if settings.normalize_rewards and ends[0] > ends[1]:
+        # Until then the greedy action is arbitrary, and repeating it would never find one.
+        unrewarded = settings.reward_unit.steps_before_reward
+        delay = step if unrewarded is None else max(delay, unrewarded)
     return shape(*ends, max(0, step - delay), settings.epsilon_steps)
 
 

@@ -55,7 +55,7 @@ class QLearningSettings(EncoderSettings):
     epsilon_episodes: int | None = setting(None, "episodes over which it falls, in place of steps",
                                            at_least=1)
     epsilon_schedule: str = setting("linear", "the shape of epsilon's fall; with decay, its gap to "
-                                    "the end shrinks by e over each --epsilon-steps, from step 0",
+                                    "the end shrinks by e over each --epsilon-steps",
                                     choices=("linear", "exponential", "decay"))
     epsilon_off_after: int | None = setting(None, "steps after which epsilon is 0", at_least=0)
     eval_epsilon: float = setting(0.05, "probability of a random action in evaluation", at_least=0,
