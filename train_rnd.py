@@ -25,6 +25,7 @@ from pixelplay import (
     launch,
     linear,
     setting,
+    warn,
 )
 from pixelplay.scripts import (
     encoders,
@@ -74,6 +75,10 @@ class Settings(shared_settings.PPOSettings):
     entropy_weight: float = 0.001
     optimizer: str = "adam"
     lr: float = 1e-4
+
+    @property
+    def uses_lr_steps(self) -> bool:
+        return self.intrinsic_end_fraction < 1 or super().uses_lr_steps
 
 
 # fmt: on
@@ -260,6 +265,8 @@ def train(settings: Settings, run: Run) -> None:
         run.start(learner),
         Actor(envs.make_groups(settings, run.seed("games")), run.device, network) as games,
     ):
+        if settings.intrinsic_weight and not intrinsic_weight():
+            warn("the bonus has faded to 0. To explore again, raise --lr-steps to --steps.")
         act, update = run.captured(act), run.captured(update, optimizer, predictor_optimizer)
         if learner.needs_calibration:  # of --center-input or --normalize-input, on early play
             rollout = play(games, 1 + run.calibration_steps // len(games))

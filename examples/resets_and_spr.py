@@ -1,6 +1,7 @@
 """train_dqn.py with two ideas of BBF (Schwarzer et al. 2023): resets, and self-prediction (SPR).
 
-It is not BBF, whose target is also a moving average, and it claims no published score.
+It claims no published score, and is not BBF, whose target is also a moving average and whose
+latents pass through a projection head. Here the loss acts on the features that Q is read from.
 `pixelplay.load(run).network.transition` is the extra head.
 """
 
@@ -121,7 +122,9 @@ def spr_loss(network: Any, target_network: Any, batch: replay.Sequences) -> Tens
     with torch.no_grad():
         later = Inputs(frames[1:], extras[1:]).flattened()
         targets = target_network.features(later).unflatten(0, batch.mask.shape)
+    network.train()
     latents = [network.features(Inputs(frames[0], extras[0]))]
+    network.eval()
     for actions in batch.actions:
         latents.append(network.transition(latents[-1], actions))
     distances = 1 - functional.cosine_similarity(torch.stack(latents[1:]), targets, dim=2)

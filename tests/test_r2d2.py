@@ -156,3 +156,9 @@ def test_a_frozen_encoder_comes_from_a_script_that_has_no_reward_unit(tmp_path):
     succeed("train_r2d2", tiny("train_r2d2"), game, flags)
     parent, child = (pixelplay.load(name).network.encoder for name in ("parent", "child"))
     assert all(map(torch.equal, parent.parameters(), child.parameters()))
+
+
+def test_loading_with_other_rewards_says_that_they_are_an_input(run, capsys):
+    succeed("train_r2d2", tiny("train_r2d2"), "--env boxes --steps 1 --run-dir", run)
+    pixelplay.load(run, reward_scale=0.5)
+    assert "--reward-scale changes the last reward" in capsys.readouterr().err

@@ -103,3 +103,11 @@ def test_a_resume_keeps_the_random_target_and_the_statistics(run):
     changed = {name.split(".")[0] for name in before if not same_tensors(before[name], after[name])}
     assert changed == {"predictor", "screens", "sum_moments", "sums"}
     assert after["screens.count"] == column(run, "progress", "step")[-1]
+
+
+def test_a_run_that_is_extended_past_its_bonus_says_so(run, capsys):
+    flags = "--env boxes --intrinsic-end-fraction 0 --lr-steps 64 --steps 64 --run-dir"
+    succeed("train_rnd", tiny("train_rnd"), flags, run)
+    assert "warning" not in capsys.readouterr().err
+    succeed("train_rnd", "--steps 256 --resume", run)
+    assert "the bonus has faded to 0" in capsys.readouterr().err

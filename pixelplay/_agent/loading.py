@@ -149,6 +149,9 @@ def _settings(path: Path, kind: type[GameSettings], texts: Values, asked: Values
             for name, value in saved.items()
             if name not in protocol and game.family in (known[name].rules.families or FAMILIES)
         }
+    for name in ("reward_scale", "reward_clip"):
+        if saved.get("last_reward") and asked.get(name, saved[name]) != saved[name]:
+            warn(f"{known[name].flag} changes the last reward, which is an input of this network.")
     here = {"device": "cpu", "game_processes": 0} if "device" in known else {}
     return make_settings(kind, game, asked | here, saved, presets=None)
 

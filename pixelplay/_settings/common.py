@@ -21,7 +21,7 @@ from pixelplay._types import GameInfo, Resolution
 _GYMNASIUM = ("images", "grids", "vectors")
 _PICTURE = ("--observation picture", lambda settings: "planes" not in settings.observation)
 _RMSPROP = ("--optimizer rmsprop", lambda settings: settings.optimizer == "rmsprop")
-_FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.lr_end_fraction < 1)
+_FALLING_LR = ("an --lr-end-fraction below 1", lambda settings: settings.uses_lr_steps)
 _OUR_ENCODER = ("one of the suite's own encoders", lambda settings: ".py:" not in settings.network)
 _EVALUATIONS = ("--eval-every", lambda settings: settings.eval_every)
 _FIXED_REPEAT = (
@@ -288,6 +288,10 @@ class TrainingSettings(LogSettings, OptimizerSettings, NetworkSettings, GameSett
     def __post_init__(self) -> None:
         super().__post_init__()
         self.normalize_rewards = bool(self.normalize_rewards)
+
+    @property
+    def uses_lr_steps(self) -> bool:
+        return self.lr_end_fraction < 1
 
     @property
     def on_cpu(self) -> bool:

@@ -172,6 +172,10 @@ class BarrierSettings(TrainingSettings):
     log_barrier: float = setting(0.0, "weight of the actions' mean -log probability, which keeps "
                                  "all in use; it falls to 0 over --lr-steps", at_least=0)
 
+    @property
+    def uses_lr_steps(self) -> bool:
+        return bool(self.log_barrier) or super().uses_lr_steps
+
     def barrier_at(self, step: int) -> float:
         return linear(self.log_barrier, 0.0, step, self.lr_steps)
 
