@@ -122,9 +122,7 @@ def spr_loss(network: Any, target_network: Any, batch: replay.Sequences) -> Tens
     with torch.no_grad():
         later = Inputs(frames[1:], extras[1:]).flattened()
         targets = target_network.features(later).unflatten(0, batch.mask.shape)
-    network.train()
     latents = [network.features(Inputs(frames[0], extras[0]))]
-    network.eval()
     for actions in batch.actions:
         latents.append(network.transition(latents[-1], actions))
     distances = 1 - functional.cosine_similarity(torch.stack(latents[1:]), targets, dim=2)
@@ -209,7 +207,8 @@ def train(settings: Settings, run: Run) -> None:
             batch = batch._replace(inputs=Inputs(frames, batch.inputs.extras))
         loss, td_errors, metrics = td_loss(network, target_network, batch, settings)
         sequences = buffer.sample_sequences(settings.batch_size, settings.spr_steps)
-        metrics["spr_loss"] = spr_loss(network, target_network, sequences)
+        metrics["spr_loss"] = spr_loss(network.train(), target_network, sequences)
+        network.eval()
         count = settings.batch_size if settings.loss_reduction == "sum" else 1
         loss = loss + settings.spr_weight * count * metrics["spr_loss"]
         grad_norm = optimizer.minimize(loss, lr)
