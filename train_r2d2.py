@@ -66,8 +66,7 @@ class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings):
         0.9, "share of a sequence's largest error in its priority; the rest is its mean error",
         at_least=0, at_most=1, needs=("--prioritized", lambda settings: settings.prioritized))
     importance_end: float = setting(0.6, "--importance-exponent in the end", at_least=0, at_most=1,
-                                    needs=("--prioritized and its --importance-weights",
-                                           lambda s: s.prioritized and s.importance_weights))
+                                    needs=shared_settings.WEIGHTED)
     epsilon_ladder: float = setting(7.0, "environment i of N explores at epsilon ** (1 + this * i "
                                     "/ (N - 1))", at_least=0)
     batch_size: int = setting(64, "sequences in an update", at_least=1, at_most=65_536)

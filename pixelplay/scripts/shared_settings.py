@@ -10,7 +10,7 @@ _ENCODERS = (
     "grid", "mlp",
 )  # fmt: skip
 _PRIORITIZED = ("--prioritized", lambda settings: settings.prioritized)
-_WEIGHTED = (
+WEIGHTED = (
     "--prioritized and its --importance-weights",
     lambda settings: settings.prioritized and settings.importance_weights,
 )
@@ -92,9 +92,9 @@ class ReplaySettings(QLearningSettings):
     importance_weights: bool = setting(True, "correct the bias of prioritised sampling",
                                        needs=_PRIORITIZED)
     importance_exponent: float = setting(0.4, "strength of that correction at first", at_least=0,
-                                         at_most=1, needs=_WEIGHTED)
+                                         at_most=1, needs=WEIGHTED)
     importance_steps: int | None = setting(None, "steps until its last strength", at_least=1,
-                                           horizon=True, needs=_WEIGHTED)
+                                           horizon=True, needs=WEIGHTED)
 
     num_envs: int = 16
 
