@@ -69,6 +69,8 @@ def _backends(settings: TrainingSettings, groups: list[list[int]]) -> Sequence[B
 class _NormalizedBatch(Batch):
     """Its learning rewards are divided by the run's `reward_unit`, which it keeps up to date."""
 
+    restackable = True
+
     def __init__(self, backend: Backend, settings: TrainingSettings) -> None:
         super().__init__(backend, settings)
         self._unit, self._gamma = settings.reward_unit, settings.gamma

@@ -166,7 +166,7 @@ class ReplayBuffer:
         if self._memories:
             arrival["memory_rows"] = self._memories.add(memory, ended)
         slots = self._append(step.arrived, previous=self._heads, **arrival)
-        self._next[self._heads % self.ring_size] = slots % self.ring_size
+        self._next.index_copy_(0, self._heads % self.ring_size, slots % self.ring_size)
         self._heads = slots
         if ended:
             where = upload(torch.tensor(ended), self._device)
@@ -179,32 +179,41 @@ class ReplayBuffer:
         slots = torch.arange(first, self.slots_written, device=self._home)
         screens = inputs.frames[:, -self._spec.screen_shape[0] :]
         values = {"screens": screens, "extras": inputs.extras, "previous": slots} | arrival
-        # A slice is copied many times faster than rows that are picked by number.
-        row = first % self.ring_size
-        unwrapped = min(len(slots), self.ring_size - row)
-        for start, end, to in ((0, unwrapped, row), (unwrapped, len(slots), 0)):
-            if start < end:
-                rows = slice(to, to + end - start)
-                for name, column in self._ring.items():
-                    column[rows] = values[name][start:end] if name in values else 0
-                torch.arange(rows.start, rows.stop, out=self._next[rows])
+        spans = self._spans(first, self.slots_written)
+        for name, column in self._ring.items():
+            if name not in values:
+                for rows in spans:
+                    column[rows] = 0
+            elif len(spans) == 1:
+                column[spans[0]] = values[name]
+            else:
+                column[spans[0]], column[spans[1]] = values[name].tensor_split([-spans[1].stop])
+        for rows in spans:
+            torch.arange(rows.start, rows.stop, out=self._next[rows])
         return slots
 
     def _rows(self, first: int, end: int) -> Tensor:
         return torch.arange(first, max(first, end), device=self._home) % self.ring_size
 
+    def _spans(self, first: int, end: int) -> list[slice]:
+        """`_rows` as at most two slices, which are many times faster to read and write."""
+        row, size = first % self.ring_size, self.ring_size
+        spans = slice(row, min(row + end - first, size)), slice(0, row + end - first - size)
+        return [rows for rows in spans if rows.start < rows.stop]
+
     def _move_window(self) -> None:
         old_first, old_end = self.window
         first = max(0, self.slots_written - self._capacity)
         self.window = first, max(first, self._marks[0])
-        leaving = self._rows(old_first, min(first, old_end))
-        entering = self._rows(max(first, old_end), self.window[1])
-        is_start = self._next[entering] != entering  # a last screen has no action
-        if self._memories:
-            is_first = self._ring["previous"][entering] % self.ring_size == entering
-            is_start &= is_first | (self._ring["memory_rows"][entering] > 0)
-        priorities = torch.cat([self._highest.new_zeros(len(leaving)), self._highest * is_start])
-        self._priorities.set(torch.cat([leaving, entering]), priorities)
+        for leaving in self._spans(old_first, min(first, old_end)):
+            self._priorities.set_span(leaving, 0)
+        for entering in self._spans(max(first, old_end), self.window[1]):
+            rows = torch.arange(entering.start, entering.stop, device=self._home)
+            is_start = self._next[entering] != rows  # a last screen has no action
+            if self._memories:
+                is_first = self._ring["previous"][entering] % self.ring_size == rows
+                is_start &= is_first | (self._ring["memory_rows"][entering] > 0)
+            self._priorities.set_span(entering, self._highest * is_start)
 
     # Sampling
 

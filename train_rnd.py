@@ -244,8 +244,8 @@ def train(settings: Settings, run: Run) -> None:
     def play(games: Actor, length: int) -> rollouts.Rollout:
         rollout = rollouts.Rollout(games.state)
         for steps_left in reversed(range(length)):
-            inputs, choice = games.inputs, games.send(act)
-            step = games.receive(acts_ahead=steps_left > 0)
+            inputs, choice = games.inputs, games.send(act, acts_ahead=steps_left > 0)
+            step = games.receive()
             rollout.add(inputs, choice, step)
             run.played(step)
         return rollout

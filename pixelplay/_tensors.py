@@ -1,6 +1,6 @@
 """The one conversion from a game's arrays to tensors on a device, and the types that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from pixelplay._types import Episode, GameSpec, Observation, Step
 
 # The Q or the logit of a masked action. It is finite, so that a probability of 0 times it is 0.
 ILLEGAL = -1e9
+_ALIGNMENT = 16  # bytes, as a GPU's widest loads need
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -23,28 +24,56 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def map_trees(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Over the leaves of like tuples, lists and dicts. None stays None.
+
+    It runs several times in each step, where PyTorch's `tree_map` would hold up a GPU's games.
+    """
+    if first is None:
+        return None
+    if isinstance(first, dict):
+        return {
+            key: map_trees(function, value, *[other[key] for other in others])
+            for key, value in first.items()
+        }
+    if isinstance(first, (tuple, list)):
+        parts = [map_trees(function, *each) for each in zip(first, *others, strict=True)]
+        return getattr(type(first), "_make", type(first))(parts)
+    return function(first, *others)
+
+
 class Staging:
-    """Uploads arrays of the same shapes again and again, through memory that is pinned once."""
+    """Uploads arrays of the same shapes again and again, as one block that is pinned once."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._buffers: list[Tensor] = []
+        self._arrays: list[np.ndarray] = []  # views of the block
         self._copied = torch.cuda.Event() if device.type == "cuda" else None
 
+    def _lay_out(self, arrays: Sequence[np.ndarray]) -> None:
+        self._types = [torch.from_numpy(array).dtype for array in arrays]
+        # Each is followed by the padding that aligns the next.
+        self._sizes = [size for each in arrays for size in (each.nbytes, -each.nbytes % _ALIGNMENT)]
+        pinned = self._copied is not None
+        self._block = torch.empty(sum(self._sizes), dtype=torch.uint8, pin_memory=pinned)
+        self._arrays = [part.numpy() for part in self._parts(self._block, arrays)]
+
+    def _parts(self, block: Tensor, arrays: Sequence[np.ndarray]) -> list[Tensor]:
+        parts = zip(block.split_with_sizes(self._sizes)[::2], self._types, arrays, strict=True)
+        return [part.view(kind).view(array.shape) for part, kind, array in parts]
+
     def upload(self, *arrays: np.ndarray) -> list[Tensor]:
-        copied, device = self._copied, self._device
-        queued = copied is not None
-        if not self._buffers:
-            buffers = (torch.from_numpy(array.copy()) for array in arrays)
-            self._buffers = [buffer.pin_memory() if queued else buffer for buffer in buffers]
+        copied = self._copied
+        if not self._arrays:
+            self._lay_out(arrays)
         elif copied is not None:
-            copied.synchronize()  # the last copies must have left the buffers
-        for buffer, array in zip(self._buffers, arrays, strict=True):
-            buffer.numpy()[...] = array
-        tensors = [buffer.to(device, non_blocking=queued, copy=True) for buffer in self._buffers]
+            copied.synchronize()  # the last copy must have left the block
+        for place, array in zip(self._arrays, arrays, strict=True):
+            place[...] = array
+        block = self._block.to(self._device, non_blocking=copied is not None, copy=True)
         if copied is not None:
-            copied.record(torch.cuda.current_stream(device))
-        return tensors
+            copied.record(torch.cuda.current_stream(self._device))
+        return self._parts(block, arrays)
 
 
 class Inputs(NamedTuple):

@@ -5,6 +5,8 @@ from helpers import CPU, first_in_ci
 
 from pixelplay import Actor, Choice, TensorGames
 from pixelplay._games import tensor_games
+from pixelplay._games.batch import LocalBatch
+from pixelplay._games.starting import local_backend
 from pixelplay.scripts import envs, exploration, train_dqn
 
 SHORT = {"num_envs": 5, "max_episode_frames": 7, "network": "mlp", "game_processes": 0}
@@ -32,8 +34,8 @@ def played(**settings):
     with Actor(envs.make_groups(settings, [1]), CPU, Counting()) as games:
         for index in range(30):
             before = games.inputs, games.state
-            choice = games.send(Counting.act)
-            step = games.receive(acts_ahead=index % 4 > 0)
+            choice = games.send(Counting.act, acts_ahead=index % 4 > 0)
+            step = games.receive()
             rewards = step.rewards * step.reward_unit
             episodes = [episode[:4] for episode in step.episodes]
             found.append([before, choice, rewards, step[1:5], episodes])
@@ -44,6 +46,7 @@ def played(**settings):
 @first_in_ci(
     [
         {"env": "CartPole-v1", "normalize_rewards": True, "last_actions": 2, "frame_stack": 2},
+        {"env": "Pong", "stack_padding": "zeros", "max_episode_frames": 60},
         {"env": "boxes", "color": True, "game_processes": 2},
         {"env": "Breakout", "protocol": "sticky", "game_processes": 2, "max_episode_frames": 24},
         {"env": "doom:basic", "max_episode_frames": 24},
@@ -69,8 +72,8 @@ def test_a_group_is_sent_on_before_the_other_is_received(monkeypatch):
     settings = train_dqn.Settings(env="CartPole-v1", game_groups=2, **SHORT)
     with Actor(envs.make_groups(settings, [1]), CPU, Counting()) as games:
         for acts_ahead in (True, False):
-            games.send(Counting.act)
-            games.receive(acts_ahead)
+            games.send(Counting.act, acts_ahead=acts_ahead)
+            games.receive()
     assert ", ".join(calls) == (
         "send 3, send 2, receive 3, send 3, receive 2, send 2, receive 3, receive 2"
     )
@@ -85,3 +88,18 @@ def test_each_group_keeps_its_own_holds():
 
     choose(halves[0], 1), choose(halves[1], 2)
     assert [set(choose(envs, 0).tolist()) for envs in halves] == [{0, 1}, {0, 2}]
+
+
+def test_a_subclass_of_the_batch_keeps_its_own_stacks_on_a_gpu(monkeypatch):
+    class Inverted(LocalBatch):
+        def receive(self):
+            step = super().receive()
+            shown = step.observation._replace(stack=-step.observation.stack)
+            return step._replace(arrived=shown, observation=shown)
+
+    monkeypatch.setattr(tensor_games, "stacks_on", lambda _: True)
+    settings = train_dqn.Settings(env="CartPole-v1", frame_stack=3, **SHORT)
+    batch = Inverted(local_backend(settings, [1, 2]), settings)
+    with TensorGames(batch, CPU) as games:
+        step = games.step(Choice(torch.ones(2, dtype=torch.int64), torch.zeros(2)))
+    assert torch.equal(step.inputs.frames, -torch.from_numpy(batch.observation.stack))

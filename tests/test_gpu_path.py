@@ -63,7 +63,7 @@ def recordings(monkeypatch):
 
     def rebuilt(tree, leaves):
         remaining = iter(leaves)
-        return graphs._map(lambda _: next(remaining), tree)
+        return graphs.map_trees(lambda _: next(remaining), tree)
 
     monkeypatch.setattr(graphs, "record", trace)
     monkeypatch.setattr(kernels, "library", lambda: None)
@@ -221,7 +221,7 @@ def test_acting_and_updating_move_nothing_between_devices(script, flags, _, run,
     def strictly(function, *_):
         def strict(*arguments):
             calls.add(function.__name__)
-            arguments = graphs._map(torch.as_tensor, arguments)
+            arguments = graphs.map_trees(torch.as_tensor, arguments)
             # A tensor that is made without naming its device is then on the wrong one.
             with torch.device("meta"), _NoTraffic():
                 return function(*arguments)

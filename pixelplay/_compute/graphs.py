@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
+
+from pixelplay._tensors import map_trees
 
 _WARM_UP_CALLS = 3  # in which cuDNN picks its kernels
 _MOST_GRAPHS = 8  # one for each set of shapes; further ones run eagerly
@@ -26,7 +27,7 @@ def record(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Replay:
     graph = torch.cuda.CUDAGraph()
     # The outer block puts the stream back even if ending the capture fails.
     with _no_collection(), torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
-        outputs = _map(Tensor.detach, function(*inputs))
+        outputs = map_trees(Tensor.detach, function(*inputs))
 
     def replay() -> Any:
         graph.replay()
@@ -64,7 +65,7 @@ class Captured:
         self._function, self._device, self._changes, self._warn = function, device, changes, warn
         self._calls: Counter[Any] = Counter()
         self._inputs: dict[Any, tuple[Any, ...]] = {}
-        self._replays: dict[Any, Replay] = {}
+        self._replays: dict[Any, tuple[list[Any], Replay]] = {}  # each after its inputs' leaves
         self._layers: dict[int, nn.Module] = {}  # that the graphs run, by id
         self._addresses: list[int] = []  # of their tensors
         self._given_up = False
@@ -74,20 +75,21 @@ class Captured:
             self._give_up("a layer's weights were replaced rather than changed in place")
         if self._given_up:
             return self._function(*arguments)
-        inputs = _map(self._as_tensor, arguments)
-        shapes = tuple(getattr(leaf, "shape", None) for leaf in pytree.tree_leaves(inputs))
+        leaves = _leaves(arguments, with_none=True)
+        shapes = tuple([None if leaf is None else getattr(leaf, "shape", ()) for leaf in leaves])
         if shapes in self._replays:
-            return self._replay(shapes, inputs)
+            return self._replay(shapes, leaves)
+        inputs = map_trees(self._as_tensor, arguments)
         if len(self._replays) >= _MOST_GRAPHS:
             return self._function(*inputs)
         self._calls[shapes] += 1
         try:
             if self._calls[shapes] > _WARM_UP_CALLS:
                 return self._capture(shapes, inputs)
-            self._inputs[shapes] = _map(_copy, inputs)
+            self._inputs[shapes] = map_trees(_copy, inputs)
             with self._side_stream():
                 outputs = self._function(*inputs)
-            return _map(_copy, outputs)
+            return map_trees(_copy, outputs)
         except _MismatchError as problem:
             self._give_up(str(problem))
             return self._function(*arguments)
@@ -116,10 +118,14 @@ class Captured:
             yield
         torch.cuda.synchronize(self._device)
 
-    def _replay(self, shapes: Any, inputs: tuple[Any, ...]) -> Any:
-        for fixed, given in zip(_leaves(self._inputs[shapes]), _leaves(inputs), strict=True):
-            fixed.copy_(given)
-        return _map(_copy, self._replays[shapes]())  # the next replay overwrites them
+    def _replay(self, shapes: Any, leaves: list[Any]) -> Any:
+        fixed_leaves, replay = self._replays[shapes]
+        for fixed, given in zip(fixed_leaves, leaves, strict=True):
+            if isinstance(given, Tensor):
+                fixed.copy_(given)
+            elif given is not None:
+                fixed.fill_(given)
+        return map_trees(Tensor.clone, replay())  # the next replay overwrites them
 
     def _capture(self, shapes: Any, inputs: tuple[Any, ...]) -> Any:
         """Record on the last call's inputs, and compare on these, so a frozen input shows."""
@@ -143,11 +149,12 @@ class Captured:
             return [*_leaves(outputs), *(c for c in changes if c.device.type == self._device.type)]
 
         with nn.modules.module.register_module_forward_pre_hook(self._note_layer):
-            expected = effects(_map(_copy, self._function(*inputs)))
+            expected = effects(map_trees(_copy, self._function(*inputs)))
         try:
-            self._replays[shapes] = record(self._function, self._inputs[shapes])
+            fixed = self._inputs[shapes]
+            self._replays[shapes] = _leaves(fixed, with_none=True), record(self._function, fixed)
             restore()
-            outputs = self._replay(shapes, inputs)
+            outputs = self._replay(shapes, _leaves(inputs, with_none=True))
         except RuntimeError as error:
             restore()
             raise _MismatchError(f"capturing failed ({str(error).splitlines()[0]})") from None
@@ -182,9 +189,8 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone()
 
 
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    return pytree.tree_map(lambda leaf: None if leaf is None else function(leaf), tree)
-
-
-def _leaves(tree: Any) -> list[Any]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if leaf is not None]
+def _leaves(tree: Any, with_none: bool = False) -> list[Any]:
+    if isinstance(tree, (tuple, list, dict)):
+        parts = tree.values() if isinstance(tree, dict) else tree
+        return [leaf for part in parts for leaf in _leaves(part, with_none)]
+    return [tree] if with_none or tree is not None else []

@@ -4,7 +4,7 @@ With one group, the games wait while the host records a step and chooses the nex
 each is sent its next actions as soon as its step arrives, while the other still plays:
 
     games    | first  t | second t | first t+1 | second t+1 |
-    host                | act first| act second, record t, update |
+    host                | act first| act second, update, record t |
 """
 
 import contextlib
@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from pixelplay._games.batch import Batch
 from pixelplay._games.tensor_games import TensorGames
-from pixelplay._tensors import Choice, Inputs, Policy, TensorStep
+from pixelplay._tensors import Choice, Inputs, Policy, TensorStep, map_trees
 
 
 class Turn(NamedTuple):
@@ -40,6 +39,7 @@ class Actor:
             for group, envs in zip(self._groups, numbers, strict=True)
         ]
         self._choices: dict[int, Choice] = {}  # of the groups that are playing
+        self._steps: list[TensorStep] = []  # that have arrived, for `receive`
         self.inputs: Inputs = _joined([turn.inputs for turn in self._turns])
 
     def __len__(self) -> int:
@@ -47,30 +47,40 @@ class Actor:
 
     @property
     def state(self) -> Any:
-        """The network's memory, before it sees `inputs`."""
+        """The network's memory before it sees `inputs`, from a `receive` until the next `send`."""
         return _joined([turn.state for turn in self._turns])
 
-    def send(self, act: Callable[..., Choice], *arguments: Any) -> Choice:
-        """Play `act(turn, *arguments)`, unless `receive` has acted ahead. Gives what is played."""
-        self._act = lambda turn: act(turn, *arguments)
-        for index in range(len(self._groups)):
+    def send(self, act: Callable[..., Choice], *arguments: Any, acts_ahead: bool = True) -> Choice:
+        """Play `act(turn, *arguments)`, unless the last call has acted ahead. Gives what is played.
+
+        Groups go on to the next step as they end this one, unless the policy must change first.
+        """
+
+        def play(index: int) -> None:
+            self._choices[index] = act(self._turns[index], *arguments)
+            self._groups[index].send(self._choices[index])
+
+        indices = range(len(self._groups))
+        for index in indices:
             if index not in self._choices:
-                self._send(index)
-        return _joined([self._choices[index] for index in range(len(self._groups))])
+                play(index)
+        choices = [self._choices[index] for index in indices]
+        # Here rather than in `receive`, where acting would wait for a GPU's queued updates.
+        for index in indices if acts_ahead and len(indices) > 1 else ():
+            self._steps.append(self._receive(index))
+            play(index)
+        return _joined(choices)
 
-    def _send(self, index: int) -> None:
-        self._choices[index] = self._act(self._turns[index])
-        self._groups[index].send(self._choices[index])
+    def _receive(self, index: int) -> TensorStep:
+        step = self._groups[index].receive()
+        state = self._network.restart(self._choices.pop(index).state, step.ended)
+        self._turns[index] = self._turns[index]._replace(inputs=step.inputs, state=state)
+        return step
 
-    def receive(self, acts_ahead: bool = True) -> TensorStep:
-        """What that choice led to. Groups go on at once, unless the policy must change first."""
-        steps = []
-        for index, group in enumerate(self._groups):
-            steps.append(step := group.receive())
-            state = self._network.restart(self._choices.pop(index).state, step.ended)
-            self._turns[index] = self._turns[index]._replace(inputs=step.inputs, state=state)
-            if acts_ahead and len(self._groups) > 1:
-                self._send(index)
+    def receive(self) -> TensorStep:
+        """What the choice that `send` gave led to."""
+        steps = self._steps or [self._receive(index) for index in range(len(self._groups))]
+        self._steps = []
         step = _joined_steps(steps) if steps[1:] else steps[0]
         self.inputs = step.inputs
         return step
@@ -88,7 +98,7 @@ def _joined(parts: Sequence[Any]) -> Any:
     """Of like trees of tensors [B, ...] and None."""
     if len(parts) == 1:
         return parts[0]
-    return pytree.tree_map(lambda *each: None if each[0] is None else torch.cat(each), *parts)
+    return map_trees(lambda *each: torch.cat(each), *parts)
 
 
 def _joined_steps(steps: Sequence[TensorStep]) -> TensorStep:
@@ -97,8 +107,12 @@ def _joined_steps(steps: Sequence[TensorStep]) -> TensorStep:
         episodes += [episode._replace(env=first + episode.env) for episode in step.episodes]
         first += len(step.rewards)
     arrived = Inputs.cat([step.arrived for step in steps])
+    rewards = [
+        step.rewards if step.reward_unit == unit else step.rewards * (step.reward_unit / unit)
+        for step in steps
+    ]
     return TensorStep(
-        rewards=torch.cat([step.rewards * (step.reward_unit / unit) for step in steps]),
+        rewards=torch.cat(rewards),
         terminal=torch.cat([step.terminal for step in steps]),
         ended=torch.cat([step.ended for step in steps]),
         arrived=arrived,

@@ -1,5 +1,6 @@
 """A batch of games above any back end: it stacks the frames, and counts the episodes."""
 
+import dataclasses
 from collections.abc import Collection
 from typing import Self
 
@@ -20,6 +21,7 @@ class Batch:
     """
 
     endless = False  # neither the game nor the user has given its episodes a time limit
+    restackable = True  # a step only adds a screen to each stack; a subclass must say so again
 
     def __init__(self, backend: Backend, settings: GameSettings) -> None:
         self._backend, self._settings = backend, settings
@@ -37,10 +39,17 @@ class Batch:
             input_scale=settings.input_scale,
             zero_padded=settings.stack_padding == "zeros",
         )
+        self._shown = self.spec  # what its own stacks follow
         self._begin()
 
     def __len__(self) -> int:
         return len(self._steps)
+
+    def stop_stacking(self) -> None:
+        """Give the newest screens alone from now on, to a caller that stacks them elsewhere."""
+        self._shown = dataclasses.replace(self.spec, frame_stack=1)
+        stack, extras = self.observation
+        self.observation = Observation(stack[:, -self.spec.screen_shape[0] :], extras)
 
     def _begin(self) -> None:
         self.observation = self._first_observation(slice(None))
@@ -122,18 +131,16 @@ class Batch:
 
     def _first_observation(self, rows: slice | np.ndarray) -> Observation:
         screens, variables, legal, _ = (part[rows] for part in self._backend.first_frames)
-        depth = self.spec.frame_stack
-        padding = np.zeros_like(screens) if self.spec.zero_padded else screens
         width = self._actions_end - self._variables_end + self._shows_reward
         no_history = np.zeros((len(screens), width), np.float32)
-        extras = np.concatenate([*[variables] * depth, no_history, legal], axis=1)
-        return Observation(_joined([*[padding] * (depth - 1), screens], self.spec), extras)
+        extras = np.concatenate([*[variables] * self.spec.frame_stack, no_history, legal], axis=1)
+        return Observation(first_stacks(screens, self._shown), extras)
 
     def _next_observation(
         self, frames: Frames, actions: np.ndarray, rewards: np.ndarray
     ) -> Observation:
         """Each history loses its oldest entry, which is its first, and gains the newest."""
-        (stack, extras), spec = self.observation, self.spec
+        (stack, extras), spec = self.observation, self._shown
         stack = _joined([stack[:, spec.screen_shape[0] :], frames.screens], spec)
         if not spec.num_extras:
             return Observation(stack, extras)
@@ -158,6 +165,8 @@ class Batch:
 class LocalBatch(Batch):
     """One that is played in this process, so that its `environments` can be looked at."""
 
+    restackable = True
+
     def __init__(self, backend: LocalBackend, settings: GameSettings) -> None:
         super().__init__(backend, settings)
         self._local, self.environments = backend, backend.environments
@@ -167,6 +176,12 @@ class LocalBatch(Batch):
         """Start a new episode in every environment."""
         self._local.reset()
         self._begin()
+
+
+def first_stacks(screens: np.ndarray, spec: GameSpec) -> np.ndarray:
+    """[B, *stack_shape], from the first screens [B, *screen_shape] of episodes."""
+    padding = np.zeros_like(screens) if spec.zero_padded else screens
+    return _joined([*[padding] * (spec.frame_stack - 1), screens], spec)
 
 
 def _joined(screens: list[np.ndarray], spec: GameSpec) -> np.ndarray:

@@ -6,7 +6,7 @@ pipes carry only the word to go and the ended episodes' infos.
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,8 +82,9 @@ class ProcessBackend:
 
     def receive(self) -> Played:
         infos: dict[int, Mapping[str, float]] = {}
+        ready = wait([pipe for _, pipe in self._helpers], 0)  # far quicker than asking each
         for index, (process, pipe) in enumerate(self._helpers):
-            infos |= processes.reply(process, pipe, f"game process {index}")
+            infos |= processes.reply(process, pipe, f"game process {index}", pipe in ready)
         return Played(self._outcomes, self._frames, infos)
 
     def close(self) -> None:

@@ -4,9 +4,9 @@ from typing import Self
 
 import torch
 
-from pixelplay._games.batch import Batch
+from pixelplay._games.batch import Batch, first_stacks
 from pixelplay._tensors import Choice, Inputs, Staging, TensorStep, upload
-from pixelplay._types import Step
+from pixelplay._types import Observation, Step
 
 
 def stacks_on(device: torch.device) -> bool:
@@ -22,9 +22,11 @@ class TensorGames:
         self.spec = games.spec
         self.inputs = Inputs.of(games.observation, device)
         self._frames = self.inputs.frames
-        # A wrapper of the batch may change its observations in any way.
-        is_plain = isinstance(games, Batch)
-        self._staging = Staging(device) if is_plain and stacks_on(device) else None
+        self._staging = None
+        # A user's wrapper or subclass of the batch may change its observations in any way.
+        if stacks_on(device) and vars(type(games)).get("restackable"):
+            self._staging = Staging(device)
+            games.stop_stacking()
 
     def __len__(self) -> int:
         return len(self._games)
@@ -44,16 +46,17 @@ class TensorGames:
 
     def _stacked_there(self, step: Step, staging: Staging) -> TensorStep:
         """Only the newest screens cross to the device, and the stacks of episodes that begin."""
-        channels, (stacks, extras) = self.spec.screen_shape[0], step.arrived
-        screens, extras_there, rewards, terminal, ended = staging.upload(
-            stacks[:, -channels:], extras, step.rewards, step.terminal, step.ended
+        screens, extras, rewards, terminal, ended = staging.upload(
+            *step.arrived, step.rewards, step.terminal, step.ended
         )
-        frames = torch.cat([self._frames[:, channels:], screens], 1)
-        arrived = inputs = Inputs(frames, extras_there)
+        frames = torch.cat([self._frames[:, screens.shape[1] :], screens], 1)
+        arrived = inputs = Inputs(frames, extras)
         if step.observation is not step.arrived:
             (envs,) = step.ended.nonzero()
             rows = upload(envs, self._device)
-            first = Inputs.of(step.observation.take(envs), self._device)
+            start = step.observation.take(envs)
+            start = Observation(first_stacks(start.stack, self.spec), start.extras)
+            first = Inputs.of(start, self._device)
             inputs = Inputs(
                 *(a.index_copy(0, rows, b) for a, b in zip(arrived, first, strict=True))
             )

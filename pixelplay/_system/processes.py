@@ -146,10 +146,10 @@ def _relay(heard: Connection) -> None:
             console.copy_to_log(f"warning: {warning}")
 
 
-def reply(process: Any, pipe: Connection, who: str) -> Any:
+def reply(process: Any, pipe: Connection, who: str, is_ready: bool = False) -> Any:
     """A child's next message. Its failure or its death is raised here."""
     try:
-        while not pipe.poll(_POLL_SECONDS):
+        while not (is_ready or pipe.poll(_POLL_SECONDS)):
             if not process.is_alive():  # a child of it may hold its pipe open
                 raise EOFError
         message = pipe.recv()

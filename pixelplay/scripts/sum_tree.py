@@ -20,6 +20,12 @@ class SumTree:
         blocks = rows // _BLOCK
         self.block_sums[blocks] = self._blocks.index_select(0, blocks).sum(1)
 
+    def set_span(self, rows: slice, values: Tensor | float) -> None:
+        """`set` for consecutive rows, in fewer operations."""
+        self.values[rows] = values
+        blocks = slice(rows.start // _BLOCK, -(-rows.stop // _BLOCK))
+        torch.sum(self._blocks[blocks], 1, out=self.block_sums[blocks])
+
     def sum_all(self) -> None:
         self.block_sums.copy_(self._blocks.sum(1))
 

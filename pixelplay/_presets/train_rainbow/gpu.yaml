@@ -23,7 +23,6 @@ pixels:
   resolution: 84x84
 
 atari:
-  game_groups: 2
   shift: 2
 
 doom:
