@@ -168,9 +168,13 @@ class Speeds:
     def _steps(self, count: int) -> int:
         return round(count * self._scale)
 
+    def _lengths(self, steps: int = 100_000) -> tuple[int, int]:
+        """The warm-up is also the time between log lines, each of which costs a GPU many steps."""
+        return max(4096, self._steps(32_768)), max(4096, self._steps(steps))
+
     def _of_gpu_preset(self, more: str = "", steps: int = 100_000) -> float:
         flags = f"--preset gpu --learning-starts 2k {more}"
-        return ours("train_dqn", flags, 4096, self._steps(steps), self._device)
+        return ours("train_dqn", flags, *self._lengths(steps), self._device)
 
     def dqn(self) -> Figures:
         speed = ours("train_dqn", "--learning-starts 400", 1600, self._steps(30_000), self._device)
@@ -180,7 +184,7 @@ class Speeds:
 
     def batched(self) -> Figures:
         yield "emulator", (most := emulator_speed(self._steps(60_000)))
-        lengths = max(4096, self._steps(16_384)), max(4096, self._steps(100_000))
+        lengths = self._lengths()
         for name, measure in {
             "gpu_preset": self._of_gpu_preset,
             "rainbow": lambda: ours(
