@@ -103,7 +103,7 @@ class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings,
                                "none to all", at_least=0, families=PIXEL_FAMILIES,
                                needs=("--shift", lambda settings: settings.shift))
     importance_end: float = setting(1.0, "--importance-exponent in the end", at_least=0, at_most=1,
-                                    needs=("--prioritized", lambda settings: settings.prioritized))
+                                    needs=shared_settings.WEIGHTED)
     gradient_steps: int = setting(1, "updates for each --train-every steps", at_least=1)
 
     dueling: bool = True

@@ -80,6 +80,23 @@ def test_a_warm_start_keeps_the_unit_only_for_the_same_rewards(tmp_path):
     assert unit("cheap", 4, "--init-from", tmp_path / "dear") < 2
 
 
+@pytest.mark.parametrize("flags", ["", "--reward-scale 0.25"])
+def test_a_loaded_agents_unit_is_that_of_its_training(flags, run):
+    succeed("train_ppo", short("train_ppo", "Vector", 40), flags, "--run-dir", run)
+    unit = 4 if flags else pytest.approx(column(run, "progress", "reward_unit")[-1])
+    for changes in ({}, {"reward_scale": 0.5}, {"reward_clip": True}):
+        assert pixelplay.load(run, **changes).reward_unit == unit
+
+
+def test_a_warm_start_warns_of_values_in_another_unit(run, capsys):
+    flags = short("train_ppo", "Vector", 4)
+    succeed("train_ppo", flags, "--run-dir", run)
+    succeed("train_ppo", flags, "--init-from", run, "--run-dir same")
+    assert "another unit" not in capsys.readouterr().err
+    succeed("train_ppo", flags, "--init-from", run, "--no-normalize-rewards --run-dir other")
+    assert "another --normalize-rewards" in capsys.readouterr().err
+
+
 def test_a_resumed_run_keeps_its_unit(run, capsys):
     succeed("train_ppo", short("train_ppo", "Vector", 40), "--run-dir", run)
     for flag in ("--no-normalize-rewards", "--reward-scale 0.5", "--reward-clip"):

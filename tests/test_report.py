@@ -239,6 +239,14 @@ def test_lengths_split_groups_only_where_they_matter(other, end_fraction, groups
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_the_length_of_a_fading_bonus_splits_groups(tmp_path):
+    for seed, length in enumerate((500, 1000)):
+        settings = {"lr_end_fraction": 1.0, "intrinsic_end_fraction": 0.0, "lr_steps": length}
+        write_run(tmp_path / f"runs/{seed}", 1, script="train_rnd", seed=seed, **settings)
+    assert [label for (label,) in summary(tmp_path, "group")] == ["lr_steps=500", "lr_steps=1000"]
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_group_is_named_for_a_setting_and_not_for_the_schedule_that_it_wakes(tmp_path):
     for on in (False, True):
         write_run(tmp_path / f"runs/{on}", 1, importance_steps=1000, prioritized=on)

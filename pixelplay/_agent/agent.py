@@ -50,6 +50,7 @@ class Agent:
 
     def __init__(self, network: Any, settings: Any, step: int = 0) -> None:
         self.network, self.settings, self.step = network, settings, step
+        self._as_trained: Mapping[str, Any] = vars(settings)  # `load` may change the game's since
         self.reset()
 
     @classmethod
@@ -62,9 +63,9 @@ class Agent:
     @property
     def reward_unit(self) -> float:
         """What a value of 1 is worth in the game's rewards, unless those were clipped."""
-        is_normalized = getattr(self.settings, "normalize_rewards", False)
+        is_normalized = self._as_trained.get("normalize_rewards", False)
         unit = self.settings.reward_unit.value if is_normalized else 1.0
-        return unit / self.settings.reward_scale
+        return unit / self._as_trained.get("reward_scale", 1.0)
 
     @property
     def _device(self) -> torch.device:

@@ -79,7 +79,9 @@ def load(
             "--script or --network."
         ) from None
     restore_statistics(settings, weights)
-    return Agent(plain_copy(network, where), settings, weights["step"])
+    agent = Agent(plain_copy(network, where), settings, weights["step"])
+    agent._as_trained = parse_mapping(texts, module.Settings, config)
+    return agent
 
 
 def protocol_of(run: Path, **overrides: Any) -> GameSettings:

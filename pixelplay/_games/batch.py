@@ -22,6 +22,7 @@ class Batch:
 
     endless = False  # neither the game nor the user has given its episodes a time limit
     restackable = True  # a step only adds a screen to each stack; a subclass must say so again
+    observation: Observation
 
     def __init__(self, backend: Backend, settings: GameSettings) -> None:
         self._backend, self._settings = backend, settings

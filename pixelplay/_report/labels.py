@@ -23,7 +23,9 @@ INCIDENTAL = {
 PROTOCOL = [name for name in declared(GameSettings) if name not in INCIDENTAL] + ["eval_epsilon"]
 # The lengths of schedules that span a run by default, and when each has nothing to move.
 _IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
-    "lr_steps": lambda run: run.get("lr_end_fraction") == "1.0",
+    "lr_steps": lambda run: (
+        run.get("lr_end_fraction") == run.get("intrinsic_end_fraction", "1.0") == "1.0"
+    ),
     "entropy_steps": lambda run: (
         run.get("entropy_end_fraction") == "1.0" and run.get("binomial_repeats") != "true"
     ),

@@ -44,12 +44,18 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     else:
         _load_what_fits(network, weights, parent, settings, config)
 
-    same_scale = True
-    for name in ("center_input", "normalize_input"):
-        if str(config.get(name, False)).lower() != str(getattr(settings, name)).lower():
-            same_scale = False
-            flag = f"--{name.replace('_', '-')}"
-            warn(f"{parent} has another {flag}, so its weights expect other inputs.")
+    def differs(name: str, consequence: str) -> bool:
+        found = str(config.get(name, False)).lower() != str(getattr(settings, name, False)).lower()
+        if found:
+            warn(f"{parent} has another --{name.replace('_', '-')}, so {consequence}.")
+        return found
+
+    same_scale = not sum(
+        differs(name, "its weights expect other inputs")
+        for name in ("center_input", "normalize_input")
+    )
+    for name in ("normalize_rewards", "rescale_values"):
+        differs(name, "its values are in another unit until they are learned again")
     is_same_game = same_game(settings.env, str(config.get("env")))
     if is_same_game:
         restore_statistics(settings, weights)
