@@ -1,11 +1,11 @@
 """Groups of games that take turns, and stacks that are built on the device, change no step."""
 
+import pytest
 import torch
 from helpers import CPU, first_in_ci
 
 from pixelplay import Actor, Choice, TensorGames
 from pixelplay._games import tensor_games
-from pixelplay._games.batch import LocalBatch
 from pixelplay._games.starting import local_backend
 from pixelplay.scripts import envs, exploration, train_dqn
 
@@ -33,8 +33,8 @@ def played(**settings):
     found = []
     with Actor(envs.make_groups(settings, [1]), CPU, Counting()) as games:
         for index in range(30):
-            before = games.inputs, games.state
             choice = games.send(Counting.act, acts_ahead=index % 4 > 0)
+            before = games.inputs, games.state
             step = games.receive()
             rewards = step.rewards * step.reward_unit
             episodes = [episode[:4] for episode in step.episodes]
@@ -79,6 +79,34 @@ def test_a_group_is_sent_on_before_the_other_is_received(monkeypatch):
     )
 
 
+def test_acting_ahead_leaves_the_choice_that_was_played():
+    settings = train_dqn.Settings(env="CartPole-v1", game_groups=2, last_actions=1, **SHORT)
+    held = torch.zeros(5, dtype=torch.int64)
+
+    def act(turn):
+        actions = held[turn.envs[0] : turn.envs[-1] + 1].bitwise_xor_(1)  # in place
+        return Choice(actions, actions.float(), turn.state)
+
+    with Actor(envs.make_groups(settings, [1]), CPU, Counting()) as games:
+        for _ in range(3):
+            choice = games.send(act)
+            with pytest.raises(ValueError, match="second send"):
+                games.send(act)
+            assert torch.equal(games.receive().arrived.extras.argmax(1), choice.actions)
+
+
+def test_a_step_on_the_device_is_of_separate_tensors_and_its_games_have_one_owner(monkeypatch):
+    monkeypatch.setattr(tensor_games, "stacks_on", lambda _: True)
+    settings = train_dqn.Settings(env="CartPole-v1", frame_stack=2, last_actions=1, **SHORT)
+    batch = envs.make_for_training(settings, [1])
+    with TensorGames(batch, CPU) as games:
+        step = games.step(Choice(torch.ones(5, dtype=torch.int64), torch.zeros(5)))
+        with pytest.raises(ValueError, match="already belong"):
+            TensorGames(batch, CPU)
+    for tensor in (*step[:3], *step.inputs):
+        assert tensor.untyped_storage().nbytes() == tensor.nbytes
+
+
 def test_each_group_keeps_its_own_holds():
     explorer, halves = exploration.EzGreedy(2000, 50, 0, CPU), torch.arange(2000).view(2, -1)
 
@@ -91,7 +119,7 @@ def test_each_group_keeps_its_own_holds():
 
 
 def test_a_subclass_of_the_batch_keeps_its_own_stacks_on_a_gpu(monkeypatch):
-    class Inverted(LocalBatch):
+    class Inverted(envs.Batch):
         def receive(self):
             step = super().receive()
             shown = step.observation._replace(stack=-step.observation.stack)

@@ -121,6 +121,14 @@ def test_a_function_that_cannot_be_captured_falls_back_with_a_notice(fault, reas
     assert [reason in notice for notice in notices] == [True]
 
 
+def test_a_graph_takes_a_dict_by_its_keys(recordings):
+    captured = graphs.Captured(lambda terms: terms["a"] - terms["b"], CPU, list, pytest.fail)
+    for number in range(12):
+        terms = {"a": number, "b": 1} if number < 6 else {"b": 1, "a": number}
+        assert captured(terms) == number - 1
+    assert recordings
+
+
 @pytest.mark.parametrize(
     ("change", "moves"),
     [

@@ -75,8 +75,8 @@ class Captured:
             self._give_up("a layer's weights were replaced rather than changed in place")
         if self._given_up:
             return self._function(*arguments)
-        leaves = _leaves(arguments, with_none=True)
-        shapes = tuple([None if leaf is None else getattr(leaf, "shape", ()) for leaf in leaves])
+        leaves = _leaves(arguments, with_structure=True)
+        shapes = tuple([getattr(leaf, "shape", ()) if _is_value(leaf) else leaf for leaf in leaves])
         if shapes in self._replays:
             return self._replay(shapes, leaves)
         inputs = map_trees(self._as_tensor, arguments)
@@ -123,7 +123,7 @@ class Captured:
         for fixed, given in zip(fixed_leaves, leaves, strict=True):
             if isinstance(given, Tensor):
                 fixed.copy_(given)
-            elif given is not None:
+            elif _is_value(given):
                 fixed.fill_(given)
         return map_trees(Tensor.clone, replay())  # the next replay overwrites them
 
@@ -152,9 +152,12 @@ class Captured:
             expected = effects(map_trees(_copy, self._function(*inputs)))
         try:
             fixed = self._inputs[shapes]
-            self._replays[shapes] = _leaves(fixed, with_none=True), record(self._function, fixed)
+            self._replays[shapes] = (
+                _leaves(fixed, with_structure=True),
+                record(self._function, fixed),
+            )
             restore()
-            outputs = self._replay(shapes, _leaves(inputs, with_none=True))
+            outputs = self._replay(shapes, _leaves(inputs, with_structure=True))
         except RuntimeError as error:
             restore()
             raise _MismatchError(f"capturing failed ({str(error).splitlines()[0]})") from None
@@ -189,8 +192,14 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone()
 
 
-def _leaves(tree: Any, with_none: bool = False) -> list[Any]:
-    if isinstance(tree, (tuple, list, dict)):
-        parts = tree.values() if isinstance(tree, dict) else tree
-        return [leaf for part in parts for leaf in _leaves(part, with_none)]
-    return [tree] if with_none or tree is not None else []
+def _leaves(tree: Any, with_structure: bool = False) -> list[Any]:
+    """Its values, and `with_structure` also each None and the keys of each dict, as a tuple."""
+    if isinstance(tree, dict):
+        return [tuple(tree)] * with_structure + _leaves([*tree.values()], with_structure)
+    if isinstance(tree, (tuple, list)):
+        return [leaf for part in tree for leaf in _leaves(part, with_structure)]
+    return [tree] if with_structure or tree is not None else []
+
+
+def _is_value(leaf: Any) -> bool:
+    return not (leaf is None or type(leaf) is tuple)

@@ -39,7 +39,8 @@ class Actor:
             for group, envs in zip(self._groups, numbers, strict=True)
         ]
         self._choices: dict[int, Choice] = {}  # of the groups that are playing
-        self._steps: list[TensorStep] = []  # that have arrived, for `receive`
+        self._steps: list[TensorStep] | None = None  # those that `send` has already waited for
+        self._states = [turn.state for turn in self._turns]
         self.inputs: Inputs = _joined([turn.inputs for turn in self._turns])
 
     def __len__(self) -> int:
@@ -47,8 +48,8 @@ class Actor:
 
     @property
     def state(self) -> Any:
-        """The network's memory before it sees `inputs`, from a `receive` until the next `send`."""
-        return _joined([turn.state for turn in self._turns])
+        """The network's memory before it sees `inputs`."""
+        return _joined(self._states)
 
     def send(self, act: Callable[..., Choice], *arguments: Any, acts_ahead: bool = True) -> Choice:
         """Play `act(turn, *arguments)`, unless the last call has acted ahead. Gives what is played.
@@ -60,16 +61,19 @@ class Actor:
             self._choices[index] = act(self._turns[index], *arguments)
             self._groups[index].send(self._choices[index])
 
-        indices = range(len(self._groups))
+        if self._steps is not None:
+            raise ValueError("a second send must wait for `receive`")
+        indices, self._steps = range(len(self._groups)), []
         for index in indices:
             if index not in self._choices:
                 play(index)
-        choices = [self._choices[index] for index in indices]
+        # Copied first, since acting again may change a choice's tensors in place.
+        choice = _joined([self._choices[index] for index in indices])
         # Here rather than in `receive`, where acting would wait for a GPU's queued updates.
         for index in indices if acts_ahead and len(indices) > 1 else ():
             self._steps.append(self._receive(index))
             play(index)
-        return _joined(choices)
+        return choice
 
     def _receive(self, index: int) -> TensorStep:
         step = self._groups[index].receive()
@@ -80,7 +84,7 @@ class Actor:
     def receive(self) -> TensorStep:
         """What the choice that `send` gave led to."""
         steps = self._steps or [self._receive(index) for index in range(len(self._groups))]
-        self._steps = []
+        self._steps, self._states = None, [turn.state for turn in self._turns]
         step = _joined_steps(steps) if steps[1:] else steps[0]
         self.inputs = step.inputs
         return step

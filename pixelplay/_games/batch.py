@@ -48,6 +48,8 @@ class Batch:
 
     def stop_stacking(self) -> None:
         """Give the newest screens alone from now on, to a caller that stacks them elsewhere."""
+        if self._shown is not self.spec:
+            raise ValueError("these games already belong to a `TensorGames` or an `Actor`")
         self._shown = dataclasses.replace(self.spec, frame_stack=1)
         stack, extras = self.observation
         self.observation = Observation(stack[:, -self.spec.screen_shape[0] :], extras)
@@ -165,8 +167,6 @@ class Batch:
 
 class LocalBatch(Batch):
     """One that is played in this process, so that its `environments` can be looked at."""
-
-    restackable = True
 
     def __init__(self, backend: LocalBackend, settings: GameSettings) -> None:
         super().__init__(backend, settings)

@@ -46,9 +46,9 @@ class TensorGames:
 
     def _stacked_there(self, step: Step, staging: Staging) -> TensorStep:
         """Only the newest screens cross to the device, and the stacks of episodes that begin."""
-        screens, extras, rewards, terminal, ended = staging.upload(
-            *step.arrived, step.rewards, step.terminal, step.ended
-        )
+        screens, *numbers = staging.upload(*step.arrived, step.rewards, step.terminal, step.ended)
+        # As views of one block, they would keep its screens alive, and count as one for autograd.
+        extras, rewards, terminal, ended = (part.clone() for part in numbers)
         frames = torch.cat([self._frames[:, screens.shape[1] :], screens], 1)
         arrived = inputs = Inputs(frames, extras)
         if step.observation is not step.arrived:
