@@ -43,7 +43,6 @@ vectors:
   epochs: 8
   return_lambda: 0.95
   gamma: 0.995
-  normalize_advantages: false  # which would magnify noise once the policy is sure, and undo it
 
 flappy:
   frame_skip: 3
