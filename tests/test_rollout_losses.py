@@ -180,6 +180,29 @@ def test_unrolling_an_lstm_repeats_what_acting_computed():
     assert values[2][1] != approx(values[2][0].item())
 
 
+@pytest.mark.parametrize("share_ended", [0, 0.05, 0.5])
+@pytest.mark.parametrize("order", [1, 2])
+def test_an_unrolled_lstm_has_the_derivatives_of_single_steps(share_ended, order):
+    torch.manual_seed(0)
+    network = build("actor-critic", lstm=True, lstm_size=8)
+    inputs = [seeing(*states) for states in torch.randint(4, (30, 3)).tolist()]
+    ended, first = torch.rand(30, 3) < share_ended, torch.randn(3, 2, 8)
+    state, stepwise = first, []
+    for each, ends in zip(inputs, ended, strict=True):
+        stepwise.append(network.features(each, state))
+        state = network.restart(network(*each, state)[-1], ends)
+
+    def derivatives(features):
+        found, weights = [features], list(network.lstm.parameters())
+        for _ in range(order):
+            loss = sum(each.square().mean() for each in found)
+            found = torch.autograd.grad(loss, weights, create_graph=order > 1)
+        return features, found
+
+    unrolled = network.unroll(Inputs.cat(inputs), first, ended)
+    torch.testing.assert_close(derivatives(unrolled), derivatives(torch.stack(stepwise)))
+
+
 OPTION_VALUES = [[1, 2, 4, 90], [0, 6, 12, 90]]  # with epsilon 0.5: V(1) = 5, V(2) = 10
 
 

@@ -13,6 +13,7 @@ from pixelplay import ILLEGAL, Choice, Inputs
 from pixelplay.scripts import encoders, exploration
 
 LONGEST_SPAN = 50  # steps, that an LSTM's units start by remembering for
+_SHORTEST_FUSED = 4  # steps; for fewer, repacking the weights costs more than one call saves
 
 
 class BaseNetwork(nn.Module):
@@ -104,12 +105,34 @@ class BaseNetwork(nn.Module):
         encoded = self.encoder(*inputs).unflatten(0, ended.shape)
         if self.lstm is None:
             return encoded
-        outputs = []
-        for features, ends in zip(encoded, ended, strict=True):
-            output, state = self._remember(features, state)
+        cuts, outputs = _restarts(ended), []
+        state = self.initial_state(ended.shape[1]) if state is None else state
+        stretches = zip(encoded.tensor_split(cuts), ended.tensor_split(cuts), strict=True)
+        for features, ends in stretches:
+            output, state = self._remember_sequence(features, state)
             outputs.append(output)
-            state = self.restart(state, ends)
-        return torch.stack(outputs)
+            state = self.restart(state, ends[-1])
+        return torch.cat(outputs)
+
+    def _remember_sequence(self, features: Tensor, state: Any) -> tuple[Tensor, Any]:
+        """The outputs [T, B, size] and the last state, for features [T, B, ...] with no restart."""
+        cell = self.lstm
+        if len(features) < _SHORTEST_FUSED or type(cell) is not nn.LSTMCell:
+            outputs = []
+            for each in features:
+                output, state = self._remember(each, state)
+                outputs.append(output)
+            return torch.stack(outputs), state
+        # One call takes a third of a loop's time on a CPU. cuDNN would want the weights joined.
+        with torch.backends.cudnn.flags(enabled=False):
+            output, *last = torch.lstm(
+                features,
+                [part[None].contiguous() for part in state.unbind(1)],
+                [cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh],
+                has_biases=True, num_layers=1, dropout=0.0, train=False, bidirectional=False,
+                batch_first=False,
+            )  # fmt: skip
+        return output, torch.cat(last).transpose(0, 1)
 
     def repeat_indices(self, repeats: Tensor) -> Tensor:
         """Where each of repeats [...] stands in `repeat_lengths`."""
@@ -124,6 +147,13 @@ def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
 def zero_layer(layer: nn.Module) -> None:
     for weights in layer.parameters():
         nn.init.zeros_(weights)
+
+
+def _restarts(ended: Tensor) -> list[int]:
+    """The steps before which some memory may restart, from episode ends [T, B]."""
+    if not ended.is_cpu:  # a CUDA graph cannot depend on where episodes end
+        return list(range(1, len(ended)))
+    return [step for step, any_ended in enumerate(ended[:-1].any(1).tolist(), 1) if any_ended]
 
 
 def _lstm(inputs: int, size: int) -> nn.LSTMCell:

@@ -75,17 +75,7 @@ class RecurrentQNetwork(models.DeepQNetwork):
 
     def sequence_outputs(self, inputs: Inputs, memory: Tensor) -> Any:
         """What `heads` gives [T, B, ...], for inputs [T, B, ...] of one episode each."""
-        cell, features = self.lstm, self._encode(inputs)
-        assert cell is not None
-        # One call takes a third of a loop's time on a CPU. cuDNN would want the weights joined.
-        with torch.backends.cudnn.flags(enabled=False):
-            features, *_ = torch.lstm(
-                features,
-                [part[None].contiguous() for part in memory.unbind(1)],
-                [cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh],
-                has_biases=True, num_layers=1, dropout=0.0, train=False, bidirectional=False,
-                batch_first=False,
-            )  # fmt: skip
+        features, _ = self._remember_sequence(self._encode(inputs), memory)
         return self.outputs(features, inputs.extras)
 
     def _encode(self, inputs: Inputs) -> Tensor:
