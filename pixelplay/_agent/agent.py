@@ -48,9 +48,12 @@ def _check_epsilon(epsilon: float) -> None:
 class Agent:
     """A policy and its game. `act` and `values` take one observation of `make_env`."""
 
-    def __init__(self, network: Any, settings: Any, step: int = 0) -> None:
+    def __init__(
+        self, network: Any, settings: Any, step: int = 0, trained: Mapping[str, Any] | None = None
+    ) -> None:
+        """`trained` has the settings of training, where the game's have been changed since."""
         self.network, self.settings, self.step = network, settings, step
-        self._as_trained: Mapping[str, Any] = vars(settings)  # `load` may change the game's since
+        self._as_trained = vars(settings) if trained is None else trained
         self.reset()
 
     @classmethod

@@ -70,7 +70,8 @@ def load(
     else:
         module = _import_script(path, meta, own)
         texts = saved_texts(config, declared(module.Settings))
-    settings = _settings(path, module.Settings, texts, asked)
+    as_trained = parse_mapping(texts, module.Settings, config)
+    settings = _settings(path, module.Settings, as_trained, asked)
     try:
         network = _rebuilt(path, meta, module, settings, weights)
     except OtherNetworkError as error:
@@ -79,9 +80,7 @@ def load(
             "--script or --network."
         ) from None
     restore_statistics(settings, weights)
-    agent = Agent(plain_copy(network, where), settings, weights["step"])
-    agent._as_trained = parse_mapping(texts, module.Settings, config)
-    return agent
+    return Agent(plain_copy(network, where), settings, weights["step"], as_trained)
 
 
 def protocol_of(run: Path, **overrides: Any) -> GameSettings:
@@ -89,7 +88,8 @@ def protocol_of(run: Path, **overrides: Any) -> GameSettings:
     folder.read_meta(run)
     texts = read_mapping(run / folder.CONFIG)
     texts = {key: texts[key] for key in texts.keys() & declared(GameSettings)}
-    return _settings(run, GameSettings, texts, overrides)
+    saved = parse_mapping(texts, GameSettings, run / folder.CONFIG)
+    return _settings(run, GameSettings, saved, overrides)
 
 
 def _import_script(path: Path, meta: dict[str, Any], own: Path | None) -> ModuleType:
@@ -130,10 +130,10 @@ def _rebuilt(
     return network
 
 
-def _settings(path: Path, kind: type[GameSettings], texts: Values, asked: Values) -> Any:
+def _settings(path: Path, kind: type[GameSettings], saved: Values, asked: Values) -> Any:
     """What was asked for, over the run's own settings, over the defaults of the game's family."""
-    known, config = declared(kind), path / folder.CONFIG
-    saved = migrated(parse_mapping(texts, kind, config), known)
+    known = declared(kind)
+    saved = migrated(saved, known)
     saved = {name: value for name, value in saved.items() if not known[name].rules.launch}
     saved = without_other_games_arguments(saved, asked)
     require_named_code({k: v for k, v in saved.items() if k not in HELD_OUT}, asked, path)

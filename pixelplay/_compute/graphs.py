@@ -75,10 +75,9 @@ class Captured:
             self._give_up("a layer's weights were replaced rather than changed in place")
         if self._given_up:
             return self._function(*arguments)
-        leaves = _leaves(arguments, with_structure=True)
-        shapes = tuple([getattr(leaf, "shape", ()) if _is_value(leaf) else leaf for leaf in leaves])
+        shapes = _shapes(arguments)
         if shapes in self._replays:
-            return self._replay(shapes, leaves)
+            return self._replay(shapes, arguments)
         inputs = map_trees(self._as_tensor, arguments)
         if len(self._replays) >= _MOST_GRAPHS:
             return self._function(*inputs)
@@ -118,12 +117,12 @@ class Captured:
             yield
         torch.cuda.synchronize(self._device)
 
-    def _replay(self, shapes: Any, leaves: list[Any]) -> Any:
+    def _replay(self, shapes: Any, arguments: tuple[Any, ...]) -> Any:
         fixed_leaves, replay = self._replays[shapes]
-        for fixed, given in zip(fixed_leaves, leaves, strict=True):
+        for fixed, given in zip(fixed_leaves, _leaves(arguments), strict=True):
             if isinstance(given, Tensor):
                 fixed.copy_(given)
-            elif _is_value(given):
+            else:
                 fixed.fill_(given)
         return map_trees(Tensor.clone, replay())  # the next replay overwrites them
 
@@ -135,9 +134,7 @@ class Captured:
         rng_state = generator.get_rng_state()
 
         def restore() -> None:
-            generator.set_rng_state(
-                rng_state
-            )  # a graph draws the numbers that the eager call would
+            generator.set_rng_state(rng_state)  # so the graph draws what the eager call drew
             for tensor, saved in zip(state, before, strict=True):
                 tensor.copy_(saved)
 
@@ -152,12 +149,9 @@ class Captured:
             expected = effects(map_trees(_copy, self._function(*inputs)))
         try:
             fixed = self._inputs[shapes]
-            self._replays[shapes] = (
-                _leaves(fixed, with_structure=True),
-                record(self._function, fixed),
-            )
+            self._replays[shapes] = _leaves(fixed), record(self._function, fixed)
             restore()
-            outputs = self._replay(shapes, _leaves(inputs, with_structure=True))
+            outputs = self._replay(shapes, inputs)
         except RuntimeError as error:
             restore()
             raise _MismatchError(f"capturing failed ({str(error).splitlines()[0]})") from None
@@ -192,14 +186,18 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone()
 
 
-def _leaves(tree: Any, with_structure: bool = False) -> list[Any]:
-    """Its values, and `with_structure` also each None and the keys of each dict, as a tuple."""
+def _leaves(tree: Any) -> list[Any]:
     if isinstance(tree, dict):
-        return [tuple(tree)] * with_structure + _leaves([*tree.values()], with_structure)
+        return _leaves([*tree.values()])
     if isinstance(tree, (tuple, list)):
-        return [leaf for part in tree for leaf in _leaves(part, with_structure)]
-    return [tree] if with_structure or tree is not None else []
+        return [leaf for part in tree for leaf in _leaves(part)]
+    return [] if tree is None else [tree]
 
 
-def _is_value(leaf: Any) -> bool:
-    return not (leaf is None or type(leaf) is tuple)
+def _shapes(tree: Any) -> Any:
+    """All that a graph fixes of its arguments: their nesting, keys, Nones and shapes."""
+    if isinstance(tree, dict):
+        return tuple(tree), _shapes([*tree.values()])
+    if isinstance(tree, (tuple, list)):
+        return tuple([_shapes(part) for part in tree])
+    return None if tree is None else getattr(tree, "shape", ())

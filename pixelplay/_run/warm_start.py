@@ -18,6 +18,8 @@ from pixelplay._system.console import say, warn
 from pixelplay._types import same_game
 
 _REWARDS = ("env_kwargs", "wrapper")  # the settings that may change what a game pays
+_INPUT_SWITCHES = ("center_input", "normalize_input")
+_VALUE_SWITCHES = ("normalize_rewards", "rescale_values")
 _REWARD_UNIT = "encoder.reward_unit"  # only R2D2's encoder has it
 # What an encoder has measured of its game, and not learned.
 _STATISTICS = [
@@ -44,18 +46,19 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
     else:
         _load_what_fits(network, weights, parent, settings, config)
 
-    def differs(name: str, consequence: str) -> bool:
-        found = str(config.get(name, False)).lower() != str(getattr(settings, name, False)).lower()
-        if found:
-            warn(f"{parent} has another --{name.replace('_', '-')}, so {consequence}.")
-        return found
-
-    same_scale = not sum(
-        differs(name, "its weights expect other inputs")
-        for name in ("center_input", "normalize_input")
-    )
-    for name in ("normalize_rewards", "rescale_values"):
-        differs(name, "its values are in another unit until they are learned again")
+    changed = [
+        name
+        for name in (*_INPUT_SWITCHES, *_VALUE_SWITCHES)
+        if str(config.get(name, False)).lower() != str(getattr(settings, name, False)).lower()
+    ]
+    for name in changed:
+        consequence = (
+            "its weights expect other inputs"
+            if name in _INPUT_SWITCHES
+            else "its values are in another unit until they are learned again"
+        )
+        warn(f"{parent} has another --{name.replace('_', '-')}, so {consequence}.")
+    same_scale = set(changed).isdisjoint(_INPUT_SWITCHES)
     is_same_game = same_game(settings.env, str(config.get("env")))
     if is_same_game:
         restore_statistics(settings, weights)
