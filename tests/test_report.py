@@ -239,10 +239,17 @@ def test_lengths_split_groups_only_where_they_matter(other, end_fraction, groups
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_the_length_of_a_fading_bonus_splits_groups(tmp_path):
+@pytest.mark.parametrize(
+    "fading",
+    [
+        {"script": "train_rnd", "intrinsic_end_fraction": 0.0},
+        {"script": "train_a3c", "log_barrier": 0.01},
+    ],
+)
+def test_the_length_of_a_fading_term_splits_groups(fading, tmp_path):
     for seed, length in enumerate((500, 1000)):
-        settings = {"lr_end_fraction": 1.0, "intrinsic_end_fraction": 0.0, "lr_steps": length}
-        write_run(tmp_path / f"runs/{seed}", 1, script="train_rnd", seed=seed, **settings)
+        settings = {"lr_end_fraction": 1.0, "lr_steps": length} | fading
+        write_run(tmp_path / f"runs/{seed}", 1, seed=seed, **settings)
     assert [label for (label,) in summary(tmp_path, "group")] == ["lr_steps=500", "lr_steps=1000"]
 
 

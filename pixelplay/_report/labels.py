@@ -25,6 +25,7 @@ PROTOCOL = [name for name in declared(GameSettings) if name not in INCIDENTAL] +
 _IDLE: dict[str, Callable[[dict[str, str]], bool]] = {
     "lr_steps": lambda run: (
         run.get("lr_end_fraction") == run.get("intrinsic_end_fraction", "1.0") == "1.0"
+        and run.get("log_barrier", "0.0") == "0.0"
     ),
     "entropy_steps": lambda run: (
         run.get("entropy_end_fraction") == "1.0" and run.get("binomial_repeats") != "true"
