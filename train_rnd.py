@@ -43,6 +43,7 @@ _LOGGED = (
     "mean_value intrinsic_value bonus approx_kl clip_fraction explained_variance grad_norm"
 )
 _BONUS = ("an --intrinsic-weight", lambda settings: settings.intrinsic_weight)
+_NORMALIZED = ("--normalize-advantages", lambda settings: settings.normalize_advantages)
 
 # fmt: off
 
@@ -63,6 +64,8 @@ class Settings(shared_settings.PPOSettings):
                                      "cuts", at_least=0, below=1, needs=_BONUS)
     predictor_lr_ratio: float = setting(1.0, "the predictor's learning rate, over --lr", above=0,
                                         needs=_BONUS)
+    advantage_std_floor: float = setting(0.0, "the least that advantages are divided by, so that "
+                                         "noise is not magnified", at_least=0, needs=_NORMALIZED)
 
     steps: int = 50_000_000
     num_envs: int = 32
@@ -202,7 +205,8 @@ def ppo_loss(
 
     advantages = batch.advantages
     if settings.normalize_advantages:
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        std = advantages.std().clamp(min=settings.advantage_std_floor)
+        advantages = (advantages - advantages.mean()) / (std + 1e-8)
     parts = {
         "policy_loss": losses.clipped_policy_losses(
             log_probs, batch.log_probs, advantages, settings.clip_range

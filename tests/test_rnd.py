@@ -84,6 +84,21 @@ def test_the_loss_of_a_worked_example():
     assert loss.item() == pytest.approx(-2.2 + 9 / 2 + 25 / 2 - 0.001 * np.log(2))
 
 
+@pytest.mark.parametrize(("spread", "normalized"), [(0.01, 0.1), (5, 0.5**0.5)])
+def test_advantages_are_divided_by_at_least_the_floor(spread, normalized):
+    """Two advantages lie `spread` from their mean, and their ratios are 1.05 and 1."""
+    settings = train_rnd.Settings(env="CartPole-v1", preset=None, advantage_std_floor=0.1)
+    network = train_rnd.build_network(SPEC, settings).requires_grad_(False)
+    zeros, ratios = torch.zeros(2, 1), torch.tensor([[1.05], [1]])
+    network.policy_head.weight.zero_()
+    batch = train_rnd.Batch(
+        torch.zeros(2, 1, 2), torch.zeros(2, 1, 0), zeros > 0, zeros.long(), (0.5 / ratios).log(),
+        None, torch.tensor([[1 + spread], [1.0 - spread]]), returns=zeros, intrinsic_returns=zeros,
+    )  # fmt: skip
+    _, parts = train_rnd.ppo_loss(network, batch, settings)
+    assert parts["policy_loss"].item() == pytest.approx(-0.05 * normalized / 2, rel=1e-3)
+
+
 def test_with_no_intrinsic_weight_it_is_ppo(tmp_path):
     flags = "--preset fast --steps 300 --run-dir"
     succeed("train_ppo", tiny("train_ppo"), flags, "ppo")

@@ -43,6 +43,7 @@ vectors:
   epochs: 8
   return_lambda: 0.95
   gamma: 0.995
+  advantage_std_floor: 0.1  # or a sure policy drifts with the noise, and can lose a narrow path
 
 flappy:
   frame_skip: 3
