@@ -33,7 +33,10 @@ pixels:
   center_input: true
 
 grids:
-  steps: 300k
+  # Episodes are short, so longer sequences would be mostly padding.
+  sequence: 16
+  burn_in: 4
+  batch_size: 32
   target_every: 1k
   center_input: true
 
