@@ -33,8 +33,8 @@ from torch.nn.utils import prune, vector_to_parameters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pixelplay import GameSpec, Inputs, Optimizer, Run
-from pixelplay._compute import graphs, kernels
-from pixelplay.scripts import base_network, replay, rollouts, train_a3c
+from pixelplay._compute import graphs, kernels, lstm
+from pixelplay.scripts import replay, rollouts, train_a3c
 
 CASES = [
     ("train_dqn", "--double --prioritized --target-every 40 --shift 1 --shift-starts 150 "
@@ -68,8 +68,7 @@ def recordings(monkeypatch):
     monkeypatch.setattr(graphs, "record", trace)
     monkeypatch.setattr(kernels, "library", lambda: None)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # whose LSTM cannot be traced
-    restarts = base_network._restarts
-    monkeypatch.setattr(base_network, "_restarts", lambda ended: restarts(ended.to("meta")))
+    monkeypatch.setattr(lstm, "can_branch_on", lambda _: False)
     return made
 
 

@@ -8,9 +8,11 @@ import pytest
 import torch
 from helpers import CPU, a3c_loss, step_of
 from pytest import approx  # noqa: PT013
+from torch.nn.utils import prune
 
 from pixelplay import Choice, GameSpec, Inputs
 from pixelplay.scripts import models, train_a3c, train_async_dqn, train_option_critic
+from pixelplay.scripts.base_network import BaseNetwork
 from pixelplay.scripts.monitors import CollapseWatch, OptionUse
 from pixelplay.scripts.rollouts import Rollout
 
@@ -180,11 +182,41 @@ def test_unrolling_an_lstm_repeats_what_acting_computed():
     assert values[2][1] != approx(values[2][0].item())
 
 
-@pytest.mark.parametrize("share_ended", [0, 0.05, 0.5])
-@pytest.mark.parametrize("order", [1, 2])
-def test_an_unrolled_lstm_has_the_derivatives_of_single_steps(share_ended, order):
+def overriding(**methods):
+    def change(network):
+        network.__class__ = type("Own", (type(network),), methods)
+
+    return change
+
+
+def doubled_memory(network, features, state):
+    output, state = BaseNetwork._remember(network, features, state)
+    return output, 2 * state
+
+
+LSTM_CHANGES = {
+    "none": lambda _: None,
+    "pruned": lambda network: prune.l1_unstructured(network.lstm, "weight_hh", 0.5),
+    "hook": lambda network: network.lstm.register_forward_hook(lambda *call: call[-1][::-1]),
+    "no bias": lambda network: setattr(
+        network, "lstm", torch.nn.LSTMCell(network.lstm.input_size, 8, bias=False)
+    ),
+    "restart": overriding(restart=lambda _, state, ended: 0.9 * state * ~ended[:, None, None]),
+    "_remember": overriding(_remember=doubled_memory),
+}
+
+
+@pytest.mark.parametrize(
+    ("share_ended", "order", "change"),
+    [
+        *((share, order, "none") for share in (0, 0.05, 0.5) for order in (1, 2)),
+        *((0.05, 1, change) for change in list(LSTM_CHANGES)[1:]),
+    ],
+)
+def test_an_unrolled_lstm_has_the_derivatives_of_single_steps(share_ended, order, change):
     torch.manual_seed(0)
     network = build("actor-critic", lstm=True, lstm_size=8)
+    LSTM_CHANGES[change](network)
     inputs = [seeing(*states) for states in torch.randint(4, (30, 3)).tolist()]
     ended, first = torch.rand(30, 3) < share_ended, torch.randn(3, 2, 8)
     state, stepwise = first, []

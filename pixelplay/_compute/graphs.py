@@ -200,4 +200,4 @@ def _shapes(tree: Any) -> Any:
         return tuple(tree), _shapes([*tree.values()])
     if isinstance(tree, (tuple, list)):
         return tuple([_shapes(part) for part in tree])
-    return None if tree is None else getattr(tree, "shape", ())
+    return None if tree is None else (Tensor, getattr(tree, "shape", ()))

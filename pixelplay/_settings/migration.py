@@ -25,6 +25,7 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
     "stack_padding": "repeat",
     "shared_bias": False,
     "log_barrier": 0.0,
+    "advantage_std_floor": 0.0,
     "zero_head": False,
     "hold_despite_penalties": False,
     "epsilon_off_after": None,

@@ -3,6 +3,7 @@
 Shapes: T is time, B the batch, A the actions and O the options.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from pixelplay import ILLEGAL, Choice, Inputs
+from pixelplay._compute import lstm
 from pixelplay.scripts import encoders, exploration
 
 LONGEST_SPAN = 50  # steps, that an LSTM's units start by remembering for
-_SHORTEST_FUSED = 4  # steps; for fewer, repacking the weights costs more than one call saves
 
 
 class BaseNetwork(nn.Module):
@@ -105,10 +106,11 @@ class BaseNetwork(nn.Module):
         encoded = self.encoder(*inputs).unflatten(0, ended.shape)
         if self.lstm is None:
             return encoded
-        cuts, outputs = _restarts(ended), []
-        state = self.initial_state(ended.shape[1]) if state is None else state
-        stretches = zip(encoded.tensor_split(cuts), ended.tensor_split(cuts), strict=True)
-        for features, ends in stretches:
+        lengths, outputs = [1] * len(ended), []
+        # A subclass's `restart` may also change the memories that go on.
+        if lstm.can_branch_on(ended) and type(self).restart is BaseNetwork.restart:
+            lengths = _lengths_between_ends(ended)
+        for features, ends in zip(encoded.split(lengths), ended.split(lengths), strict=True):
             output, state = self._remember_sequence(features, state)
             outputs.append(output)
             state = self.restart(state, ends[-1])
@@ -116,23 +118,14 @@ class BaseNetwork(nn.Module):
 
     def _remember_sequence(self, features: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The outputs [T, B, size] and the last state, for features [T, B, ...] with no restart."""
-        cell = self.lstm
-        if len(features) < _SHORTEST_FUSED or type(cell) is not nn.LSTMCell:
-            outputs = []
-            for each in features:
-                output, state = self._remember(each, state)
-                outputs.append(output)
-            return torch.stack(outputs), state
-        # One call takes a third of a loop's time on a CPU. cuDNN would want the weights joined.
-        with torch.backends.cudnn.flags(enabled=False):
-            output, *last = torch.lstm(
-                features,
-                [part[None].contiguous() for part in state.unbind(1)],
-                [cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh],
-                has_biases=True, num_layers=1, dropout=0.0, train=False, bidirectional=False,
-                batch_first=False,
-            )  # fmt: skip
-        return output, torch.cat(last).transpose(0, 1)
+        is_stock = type(self)._remember is BaseNetwork._remember and lstm.can_fuse(self.lstm)
+        if is_stock and state is not None and len(features) >= lstm.SHORTEST_FUSED:
+            return lstm.fused(self.lstm, features, state)
+        outputs = []
+        for each in features:
+            output, state = self._remember(each, state)
+            outputs.append(output)
+        return torch.stack(outputs), state
 
     def repeat_indices(self, repeats: Tensor) -> Tensor:
         """Where each of repeats [...] stands in `repeat_lengths`."""
@@ -149,11 +142,10 @@ def zero_layer(layer: nn.Module) -> None:
         nn.init.zeros_(weights)
 
 
-def _restarts(ended: Tensor) -> list[int]:
-    """The steps before which some memory may restart, from episode ends [T, B]."""
-    if not ended.is_cpu:  # a CUDA graph cannot depend on where episodes end
-        return list(range(1, len(ended)))
-    return [step for step, any_ended in enumerate(ended[:-1].any(1).tolist(), 1) if any_ended]
+def _lengths_between_ends(ended: Tensor) -> list[int]:
+    """Of the stretches that time falls into, if it is cut wherever any episode has ended [T, B]."""
+    cuts = [step for step, any_ended in enumerate(ended[:-1].any(1).tolist(), 1) if any_ended]
+    return [end - start for start, end in itertools.pairwise([0, *cuts, len(ended)])]
 
 
 def _lstm(inputs: int, size: int) -> nn.LSTMCell:

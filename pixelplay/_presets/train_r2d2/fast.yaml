@@ -33,7 +33,7 @@ pixels:
   center_input: true
 
 grids:
-  # Episodes are short, so longer sequences would be mostly padding.
+  # Where episodes are short, longer sequences would be mostly padding.
   sequence: 16
   burn_in: 4
   batch_size: 32
