@@ -42,9 +42,12 @@ def test_the_size_of_rewards_changes_nothing_that_is_learned(script, tmp_path):
     for run in runs:
         succeed(script, short(script, run.name, 200), "--lr-steps 400 --run-dir", run)
         succeed(script, "--steps 400 --resume", run)
-    assert all(same_tensors(weights(runs[0]), weights(run)) for run in runs[1:])
-    assert read_weights(runs[0], "latest", print)["reward_unit"][0] >= 400
+    learned = [weights(run) for run in runs]
     units = np.array([pixelplay.load(run).reward_unit for run in runs])
+    if script == "train_r2d2":  # which keeps the unit, to read its last reward in
+        assert [each.pop("encoder.reward_unit").item() for each in learned] == pytest.approx(units)
+    assert all(same_tensors(learned[0], each) for each in learned[1:])
+    assert read_weights(runs[0], "latest", print)["reward_unit"][0] >= 400
     assert (units / units[0]).tolist() == [1, 1 / 1024, 1024]
     assert column(runs[0], "progress", "reward_unit")[-1] == pytest.approx(units[0])
     assert set(column(runs[2], "episodes", "score")) <= set(range(0, 21 * 1024, 1024))
