@@ -167,3 +167,12 @@ class Policy(Protocol):
     def choose(
         self, inputs: Inputs, state: Any, epsilon: float = 0.0, greedy: bool = False
     ) -> Choice: ...
+
+
+def is_transformed() -> bool:
+    """Whether tracing, torch.compile or torch.func is following the operations."""
+    return (
+        torch.jit.is_tracing()
+        or torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+    )

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from pixelplay._compute import kernels, products
 from pixelplay._compute.products import TILE_COLUMNS, Pair
+from pixelplay._tensors import is_transformed
 
 
 def conv_forward(layer: nn.Conv2d, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -48,8 +49,7 @@ def _suits_kernels(inputs: Tensor, weight: Tensor) -> bool:
         and weight.shape[0] % TILE_COLUMNS == 0
         and inputs.numel() > 0
         # Tracing, torch.func and autocast cannot see into C.
-        and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
-        and not (torch._C._are_functorch_transforms_active() or torch.is_autocast_enabled("cpu"))
+        and not (is_transformed() or torch.is_autocast_enabled("cpu"))
     )
 
 

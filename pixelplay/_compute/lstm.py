@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pixelplay._tensors import is_transformed
+
 SHORTEST_FUSED = 4  # steps; for fewer, repacking the weights costs more than one call saves
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -16,7 +18,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 
 def can_branch_on(tensor: Tensor) -> bool:
     """A CUDA graph or a compiled function cannot depend on a tensor's values."""
-    return tensor.is_cpu and not _is_transformed()
+    return tensor.is_cpu and not is_transformed()
 
 
 def can_fuse(cell: Any) -> bool:
@@ -26,7 +28,7 @@ def can_fuse(cell: Any) -> bool:
         and cell.bias
         and "forward" not in vars(cell)
         and not any(getattr(cell, hooks) for hooks in _HOOKS)
-        and not (_is_transformed() or torch.is_autocast_enabled("cpu"))
+        and not (is_transformed() or torch.is_autocast_enabled("cpu"))
     )
 
 
@@ -42,11 +44,3 @@ def fused(cell: Any, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
             batch_first=False,
         )  # fmt: skip
     return outputs, torch.cat(last).transpose(0, 1)
-
-
-def _is_transformed() -> bool:
-    return (
-        torch.jit.is_tracing()
-        or torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-    )

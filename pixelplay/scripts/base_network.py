@@ -104,8 +104,10 @@ class BaseNetwork(nn.Module):
     def unroll(self, inputs: Inputs, state: Any, ended: Tensor) -> Tensor:
         """[T, B, size], from inputs [T * B], the first `state` and episode ends [T, B]."""
         encoded = self.encoder(*inputs).unflatten(0, ended.shape)
-        if self.lstm is None:
-            return encoded
+        return encoded if self.lstm is None else self._remember_episodes(encoded, state, ended)[0]
+
+    def _remember_episodes(self, encoded: Tensor, state: Any, ended: Tensor) -> tuple[Tensor, Any]:
+        """As `_remember_sequence`, with a restart after each step that has `ended` [T, B]."""
         lengths, outputs = [1] * len(ended), []
         # A subclass's `restart` may also change the memories that go on.
         if lstm.can_branch_on(ended) and type(self).restart is BaseNetwork.restart:
@@ -114,12 +116,16 @@ class BaseNetwork(nn.Module):
             output, state = self._remember_sequence(features, state)
             outputs.append(output)
             state = self.restart(state, ends[-1])
-        return torch.cat(outputs)
+        return torch.cat(outputs), state
 
     def _remember_sequence(self, features: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The outputs [T, B, size] and the last state, for features [T, B, ...] with no restart."""
-        is_stock = type(self)._remember is BaseNetwork._remember and lstm.can_fuse(self.lstm)
-        if is_stock and state is not None and len(features) >= lstm.SHORTEST_FUSED:
+        if (
+            len(features) >= lstm.SHORTEST_FUSED
+            and state is not None
+            and type(self)._remember is BaseNetwork._remember
+            and lstm.can_fuse(self.lstm)
+        ):
             return lstm.fused(self.lstm, features, state)
         outputs = []
         for each in features:

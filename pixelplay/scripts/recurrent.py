@@ -69,8 +69,7 @@ class RecurrentQNetwork(models.DeepQNetwork):
         """The memory [B, 2, size] after inputs [T, B, ...], less those that are masked [T, B]."""
         memory = self.initial_state(mask.shape[1]) if memory is None else memory
         if len(mask):
-            for features, is_real in zip(self._encode(inputs), mask, strict=True):
-                memory = self.restart(self._remember(features, memory)[1], ~is_real)
+            _, memory = self._remember_episodes(self._encode(inputs), memory, ~mask)
         return memory
 
     def sequence_outputs(self, inputs: Inputs, memory: Tensor) -> Any:
