@@ -210,6 +210,10 @@ def main() -> int:
         again = ["unshare", "--map-root-user", "--mount", sys.executable, *sys.argv]
         os.execvpe(again[0], again, os.environ | {_IN_NAMESPACE: "1"})
 
+    # Under nohup these are ignored, which every run would inherit.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
     done, faults = Counter[str](), {}
     for name, trial in _trials(arguments):
         # A /dev/shm of its own, so that whatever is in it afterwards was left by this trial.
