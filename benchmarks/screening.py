@@ -20,9 +20,9 @@ from measuring import command, machine, rows, save
 
 from pixelplay._atari_names import anchors
 
-# Every other one of the 26, so that the rest stay unseen.
-_GAMES = """Alien Assault BankHeist Boxing ChopperCommand DemonAttack Frostbite Hero Kangaroo
-KungFuMaster Pong Qbert Seaquest""".split()  # noqa: SIM905
+# All that the recipe has been tuned on, so that the other 13 of the 26 stay unseen.
+_GAMES = """Alien Breakout Seaquest Gopher MsPacman Assault KungFuMaster Qbert Pong BattleZone
+CrazyClimber Kangaroo Boxing""".split()  # noqa: SIM905
 _RECIPE = "--preset fast --protocol sticky --device cpu --eval-every 10M --eval-episodes 32"
 _GENERATOR = np.array([1, 1, -1, 1, 1, 1, -1, -1, -1, 1, -1])
 _OFFSET = 0.1  # added to a normalised score, so that random play has a logarithm
@@ -54,6 +54,7 @@ def main() -> int:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the runs")
     add("--change", action="append", required=True, help="flags, as in --change='--shift 0'")
+    add("--base", default="", help="flags for every run, such as shorter schedules")
     add("--games", nargs="+", default=_GAMES)
     add("--seed", default="101")
     add("--steps", default="500k")
@@ -76,7 +77,7 @@ def main() -> int:
         words = command(
             "sweep", "train_rainbow --out", out, "--env", game, "--seeds", arguments.seed
         )
-        words += shlex.split(f"-- {_RECIPE} --steps {arguments.steps} {chosen}")
+        words += shlex.split(f"-- {_RECIPE} --steps {arguments.steps} {arguments.base} {chosen}")
         try:
             subprocess.run(["taskset", "-c", str(core), *words], check=True)
         finally:
