@@ -26,10 +26,26 @@ from pixelplay._games.atari_backend import AtariBackend
 from pixelplay._games.backend import Backend
 from pixelplay._games.batch import Batch
 from pixelplay._games.process_backend import start_helpers
-from pixelplay._games.starting import game_seeds, local_backend, make, spec, training_backend
+from pixelplay._games.starting import (
+    action_names,
+    game_seeds,
+    local_backend,
+    make,
+    spec,
+    training_backend,
+)
 from pixelplay.scripts.shared_settings import ActorSettings
 
-__all__ = ["PROTOCOLS", "Batch", "describe", "make", "make_for_training", "make_groups", "spec"]
+__all__ = [
+    "PROTOCOLS",
+    "Batch",
+    "action_names",
+    "describe",
+    "make",
+    "make_for_training",
+    "make_groups",
+    "spec",
+]
 
 
 def make_for_training(settings: TrainingSettings, seed: Sequence[int]) -> Batch:

@@ -84,6 +84,8 @@ class Settings(shared_settings.HeadSettings, shared_settings.ReplaySettings,
     init: str = setting("torch", "the first weights of the encoder and the streams' hidden layers; "
                         "Dopamine's go to the outputs too",
                         choices=("torch", "he", "orthogonal", "dopamine"), fixed=True)
+    factored_actions: bool = setting(False, "actions with the same stick direction or button "
+                                     "share what is learned", fixed=True, families=("atari",))
     noisy: bool = setting(True, "explore by learned noise on the dense layers' weights", fixed=True)
     noisy_sigma: float = setting(0.5, "that noise starts at this over sqrt(inputs)", above=0,
                                  fixed=True, needs=("--noisy", lambda settings: settings.noisy))
@@ -156,6 +158,7 @@ def build_network(spec: GameSpec, settings: Settings) -> distributional.RainbowN
         layer_norm=settings.layer_norm != "off",
         init=settings.init,
         zero_head=settings.zero_head,
+        action_names=envs.action_names(settings) if settings.factored_actions else (),
     )
 
 

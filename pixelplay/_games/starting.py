@@ -40,6 +40,11 @@ def spec(settings: GameSettings) -> GameSpec:
         return games.spec
 
 
+def action_names(settings: GameSettings) -> list[str]:
+    with make(settings, 1, seed=0) as games:
+        return [games.environments[0].action_name(each) for each in range(games.spec.num_actions)]
+
+
 def spare_cores_for_games(settings: TrainingSettings) -> int:
     """The default --game-processes: how many are worth their cores."""
     spare = own_cores() // getattr(settings, "workers", 1) - (settings.threads or 1)

@@ -20,6 +20,12 @@ from pixelplay._types import same_game
 _REWARDS = ("env_kwargs", "wrapper")  # the settings that may change what a game pays
 _INPUT_SWITCHES = ("center_input", "normalize_input")
 _VALUE_SWITCHES = ("normalize_rewards", "rescale_values")
+# What it does to weights that were learned with the switch the other way.
+_CONSEQUENCES = {
+    **dict.fromkeys(_INPUT_SWITCHES, "its weights expect other inputs"),
+    **dict.fromkeys(_VALUE_SWITCHES, "its values are in another unit until they are learned again"),
+    "factored_actions": "its advantages are distorted until they are learned again",
+}
 _REWARD_UNIT = "encoder.reward_unit"  # only R2D2's encoder has it
 # What an encoder has measured of its game, and not learned.
 _STATISTICS = [
@@ -48,16 +54,11 @@ def warm_start(network: Any, settings: TrainingSettings) -> dict[str, Any] | Non
 
     changed = [
         name
-        for name in (*_INPUT_SWITCHES, *_VALUE_SWITCHES)
+        for name in _CONSEQUENCES
         if str(config.get(name, False)).lower() != str(getattr(settings, name, False)).lower()
     ]
     for name in changed:
-        consequence = (
-            "its weights expect other inputs"
-            if name in _INPUT_SWITCHES
-            else "its values are in another unit until they are learned again"
-        )
-        warn(f"{parent} has another --{name.replace('_', '-')}, so {consequence}.")
+        warn(f"{parent} has another --{name.replace('_', '-')}, so {_CONSEQUENCES[name]}.")
     same_scale = set(changed).isdisjoint(_INPUT_SWITCHES)
     is_same_game = same_game(settings.env, str(config.get("env")))
     if is_same_game:

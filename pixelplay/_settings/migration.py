@@ -30,6 +30,7 @@ _BEFORE_IT_EXISTED: dict[str, Any] = {
     "hold_despite_penalties": False,
     "epsilon_off_after": None,
     "game_groups": 1,
+    "factored_actions": False,
     # Since 13e7199
     "observation": "legacy",
     "action_mask": False,

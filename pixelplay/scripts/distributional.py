@@ -4,13 +4,14 @@ Shapes: B is the batch, A the actions, and N the atoms or quantiles (1 for the s
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pixelplay import Choice, Inputs
-from pixelplay.scripts import encoders, exploration, losses
+from pixelplay.scripts import encoders, exploration, joystick, losses
 from pixelplay.scripts.base_network import BaseNetwork, as_tuple, zero_layer
 
 _COSINES = 64
@@ -29,6 +30,7 @@ class RainbowNetwork(BaseNetwork):
     support: Tensor
     midpoints: Tensor
     frequencies: Tensor
+    action_mix: Tensor | None
 
     def __init__(
         self,
@@ -42,14 +44,19 @@ class RainbowNetwork(BaseNetwork):
         layer_norm: bool,
         init: str,
         zero_head: bool = False,
+        action_names: Sequence[str] = (),
     ) -> None:
-        """`count` is N. `noise` is the layers' first sigma times sqrt(inputs), or 0 for none."""
+        """`count` is N. `noise` is the layers' first sigma times sqrt(inputs), or 0 for none.
+
+        With Atari's `action_names`, the actions are factored.
+        """
         super().__init__(encoder)
         self._head = head
         for name, constant in {
             "support": torch.linspace(*value_range, count),
             "midpoints": (torch.arange(count) + 0.5) / count,
             "frequencies": math.pi * torch.arange(_COSINES),
+            "action_mix": joystick.action_mix(action_names) if action_names else None,
         }.items():
             self.register_buffer(name, constant, persistent=False)
         self.embedding = nn.Linear(_COSINES, self.size) if head == "iqn" else None
@@ -88,6 +95,8 @@ class RainbowNetwork(BaseNetwork):
             return outputs.unflatten(1, (-1, len(self.midpoints)))
 
         outputs = by_row(self.action_stream)
+        if self.action_mix is not None:
+            outputs = self.action_mix @ outputs
         if self.value_stream is None:
             return outputs
         return by_row(self.value_stream) + outputs - outputs.mean(1, keepdim=True)
