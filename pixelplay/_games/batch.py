@@ -173,6 +173,10 @@ class LocalBatch(Batch):
         self._local, self.environments = backend, backend.environments
         self.endless = self.environments[0].endless
 
+    @property
+    def action_names(self) -> list[str]:
+        return [self.environments[0].action_name(each) for each in range(self.spec.num_actions)]
+
     def reset(self) -> None:
         """Start a new episode in every environment."""
         self._local.reset()

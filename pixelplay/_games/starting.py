@@ -42,7 +42,7 @@ def spec(settings: GameSettings) -> GameSpec:
 
 def action_names(settings: GameSettings) -> list[str]:
     with make(settings, 1, seed=0) as games:
-        return [games.environments[0].action_name(each) for each in range(games.spec.num_actions)]
+        return games.action_names
 
 
 def spare_cores_for_games(settings: TrainingSettings) -> int:

@@ -90,10 +90,7 @@ def _require_fit(game: HeldOut, settings: TrainingSettings, trained: GameInfo) -
         return [name for name in facts.get("normalizers", ()) if name.startswith("observation")]
 
     with starting.make(game.settings, 1, 0) as theirs, starting.make(settings, 1, 0) as ours:
-        actions = [
-            [games.environments[0].action_name(each) for each in range(games.spec.num_actions)]
-            for games in (theirs, ours)
-        ]
+        actions = theirs.action_names, ours.action_names
         variables = [games.environments[0].variable_names for games in (theirs, ours)]
     advice = " --full-action-space gives all Atari games the same." * (trained.family == "atari")
     for what, own, needed, more in (
