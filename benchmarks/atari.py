@@ -6,6 +6,7 @@ of the last evaluations, and of the training means that can be set beside Dopami
 """
 
 import argparse
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,7 @@ def main() -> int:
     add("--games", nargs="+", default=["atari26"])
     add("--seeds", nargs="+", default=["5"], help="the default was not tuned on")
     add("--steps", default="500k")
+    add("--change", default="", help="flags for every run, as in --change='--shift 0'")
     add("--beside", nargs="+", default=[], metavar="RUNS", help="other games, run elsewhere")
     add("--ignore-edits", action="store_true", help="as report.py's")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -51,7 +53,7 @@ def main() -> int:
 
     results, runs, report = machine(), arguments.out / "runs", arguments.out / "report"
     grid = ["--env", *arguments.games, "--seeds", *arguments.seeds, "--cores-per-run", "1"]
-    recipe = [*_RECIPE.split(), "--steps", arguments.steps]
+    recipe = [*_RECIPE.split(), "--steps", arguments.steps, *shlex.split(arguments.change)]
     reporting = "--baseline dopamine-rainbow" + " --ignore-edits" * arguments.ignore_edits
     for words in (
         command("sweep", "train_rainbow --out", runs, *grid, "--", *recipe),
