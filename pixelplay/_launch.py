@@ -18,7 +18,7 @@ from pixelplay._play.evaluation import warn_if_unchanging
 from pixelplay._run import folder, source
 from pixelplay._run.evaluating import evaluation_envs
 from pixelplay._run.places import locate
-from pixelplay._run.resolving import Training, idle_flags, read_config_files, resolve
+from pixelplay._run.resolving import Training, flag_warnings, read_config_files, resolve
 from pixelplay._run.run import Run
 from pixelplay._run.wandb_logger import require_wandb
 from pixelplay._settings.common import GameSettings, TrainingSettings, WorkerSettings
@@ -105,7 +105,7 @@ def launch(
                     f"Using --preset {settings.preset}, as for all {game.family}. --preset none "
                     "gives the classic settings."
                 )
-            start(settings, idle_flags(settings, flags, files, presets, game), game)
+            start(settings, flag_warnings(settings, flags, files, presets, game), game)
 
     def start(settings: Training, warnings: list[str], game: GameInfo) -> None:
         run = Run(script, settings, file, game)

@@ -157,29 +157,62 @@ def test_a_flag_is_said_to_do_nothing_only_if_it_does_nothing(script, flag, tmp_
     assert (f"{flag.split()[0]} does nothing" in capsys.readouterr().err) == same
 
 
+TWO_STEPS = "--num-envs 1 --replay-size 1k --steps 2 --eval-every 0"
+
+
+def printed_rate_and_decay(capsys):
+    text = capsys.readouterr().out
+    return [float(re.search(rf"(?m)^{key}: (.*)", text)[1]) for key in ("lr", "weight_decay")]
+
+
 @pytest.mark.parametrize(
-    ("script", "flags", "lr"),
+    ("script", "flags", "expected"),
     [
-        ("train_rainbow", "", 1e-3),
-        ("train_rainbow", "--optimizer soap", 1e-3),
-        ("train_rainbow", "--optimizer adam", 5e-4),
-        ("train_rainbow", "--optimizer adamw", 5e-4),
-        ("train_rainbow", "--optimizer adam --lr 0.25", 0.25),
-        ("train_dqn", "--optimizer rmsprop", 2.5e-4),
-        ("train_dqn", "--optimizer radam", 5e-4),
+        ("train_rainbow", "", [1.5e-3, 0.1]),
+        ("train_rainbow", "--optimizer soap", [1.5e-3, 0.1]),
+        ("train_rainbow", "--optimizer adam", [5e-4, 0]),
+        ("train_rainbow", "--optimizer adamw", [5e-4, 0]),
+        ("train_rainbow", "--optimizer adam --lr 0.25", [0.25, 0]),
+        ("train_rainbow", "--optimizer adamw --weight-decay 0.1", [5e-4, 0.1]),
+        ("train_dqn", "--optimizer rmsprop", [2.5e-4, 0]),
+        ("train_dqn", "--optimizer radam", [5e-4, 0]),
     ],
 )
-def test_a_presets_rate_goes_with_its_optimiser(script, flags, lr, capsys):
+def test_a_presets_rate_and_decay_go_with_its_optimiser(script, flags, expected, capsys):
     succeed(script, "--env Pong --preset fast --print-config", flags)
-    assert float(re.search(r"(?m)^lr: (.*)", capsys.readouterr().out)[1]) == lr
+    assert printed_rate_and_decay(capsys) == expected
 
 
-def test_it_does_from_python_and_on_resume_too(capsys):
-    assert train_rainbow.Settings(env="Pong", preset="fast", optimizer="adam").lr == 5e-4
+@pytest.mark.parametrize(("own", "expected"), [("", [5e-4, 0]), ("--lr 0.25", [0.25, 0])])
+def test_they_do_on_resume_and_from_a_saved_config_too(own, expected, run, capsys):
+    succeed("train_rainbow", "--env Pong --preset fast", TWO_STEPS, own, "--run-dir", run)
+    for flag, path in (("--resume", run), ("--config", run / "config.yaml")):
+        capsys.readouterr()
+        succeed("train_rainbow", "--optimizer adam --print-config", flag, path)
+        assert printed_rate_and_decay(capsys) == expected
+
+
+def test_they_do_from_python_too():
+    settings = train_rainbow.Settings(env="Pong", preset="fast", optimizer="adam")
+    assert (settings.lr, settings.weight_decay) == (5e-4, 0)
+
+
+@pytest.mark.parametrize(("optimizer", "warns"), [("adam", True), ("adamw", False)])
+def test_soaps_decay_is_warned_of_as_an_l2_penalty(optimizer, warns, tmp_path, capsys):
+    succeed("train_rainbow", "--env Pong --preset fast --print-config")
+    edited = capsys.readouterr().out.replace("optimizer: soap", f"optimizer: {optimizer}")
+    (tmp_path / "edited.yaml").write_text(edited)
+    succeed("train_rainbow", "--config edited.yaml", TWO_STEPS, "--run-dir run")
+    assert ("L2 penalty" in capsys.readouterr().err) == warns
+
+
+def test_a_released_run_of_fast_keeps_its_own_recipe(capsys):
     run = FIXTURES / "rainbow-soap"
     for flag, path in (("--resume", run), ("--config", run / "config.yaml")):
-        succeed("train_rainbow", "--optimizer adam --print-config", flag, path)
-        assert "\nlr: 0.0005\n" in capsys.readouterr().out
+        succeed("train_rainbow", "--print-config", flag, path)
+        lines = set(capsys.readouterr().out.splitlines())
+        assert {"lr: 0.001", "weight_decay: 0.0", "dueling: true", "shift: 1"} <= lines
+        assert "factored_actions: false" in lines
 
 
 def test_a_saved_config_gains_nothing_from_its_preset(tmp_path, capsys):

@@ -22,16 +22,18 @@ from pixelplay._settings.files import read_settings
 from pixelplay._settings.layers import Values, describe_chosen, make_settings, merge, over
 from pixelplay._settings.migration import is_as_saved, migrated, read_saved, saved_texts
 from pixelplay._settings.presets import (
+    OPTIMIZER_BOUND,
     canonical_preset,
     default_preset,
-    preset_lr,
     presets_of,
+    value_for_optimizer,
 )
 from pixelplay._system.console import warn
 from pixelplay._system.user_code import names_code
 from pixelplay._types import GameInfo, same_game
 
 Training = TypeVar("Training", bound=TrainingSettings)
+_STRONG_L2 = 0.01
 
 
 def read_config_files(settings_class: type, paths: list[str], flags: Values) -> list[Values]:
@@ -63,10 +65,10 @@ def _without_launch(values: Values, settings_class: type, source: Path) -> Value
     return {name: value for name, value in values.items() if name not in dropped}
 
 
-def idle_flags(
+def flag_warnings(
     settings: Any, flags: Values, files: list[Values], presets: str, game: GameInfo
 ) -> list[str]:
-    """A sentence for each setting that was chosen, and does nothing beside the others."""
+    """A sentence for each setting that was chosen, and does nothing or harm beside the others."""
     kind = type(settings)
     known, chosen, sentences = declared(kind), set(flags), []
     for layer in files:
@@ -84,6 +86,12 @@ def idle_flags(
             sentences.append(f"{entry.flag} does nothing beside {known[rival].flag}.")
     if "optimizer" in chosen and settings.optimizer == "adamw" and not settings.weight_decay:
         sentences.append("--optimizer adamw is plain Adam without a --weight-decay.")
+    is_penalty = "weight_decay" in chosen and settings.optimizer not in ("adamw", "soap")
+    if is_penalty and settings.weight_decay > _STRONG_L2:
+        sentences.append(
+            f"--weight-decay {settings.weight_decay:g} is an L2 penalty under --optimizer "
+            f"{settings.optimizer}, and can drown the loss. adamw and soap decouple it."
+        )
     return sentences
 
 
@@ -159,11 +167,16 @@ def resolve(
 
     if preset := chosen.get("preset", default_preset(presets, game.family)):
         preset = canonical_preset(presets, preset)
-        lr_for = functools.partial(preset_lr, presets, preset, settings_class, game.family)
-        last = next((layer for layer in (flags, *reversed(files), saved) if "lr" in layer), flags)
-        # A rate that was only written down with the rest was not the user's choice.
-        if last is not flags and "optimizer" in last and last["lr"] == lr_for(last["optimizer"]):
-            asked["lr"] = lr_for(chosen["optimizer"])
+        usual = functools.partial(value_for_optimizer, presets, preset, settings_class, game.family)
+        for key in OPTIMIZER_BOUND:
+            last = next((each for each in (flags, *reversed(files), saved) if key in each), flags)
+            # A value that was only written down with the rest was not the user's choice.
+            if (
+                last is not flags
+                and "optimizer" in last
+                and last[key] == usual(key, last["optimizer"])
+            ):
+                asked[key] = usual(key, chosen["optimizer"])
     asked |= {"resume": source and str(source), "run_dir": target}
     # A saved run is whole. What a preset has gained since it was made must not reach it.
     is_new = source is None or asked.get("checkpoint")

@@ -15,6 +15,8 @@ from pixelplay._system.console import warn
 
 _FOLDER = Path(__file__).parent.parent / "_presets"
 TRAINING_SCRIPTS = tuple(sorted({path.parent.name for path in _FOLDER.glob("*/*.yaml")}))
+# One optimiser's do not suit another: SOAP's decoupled decay would be a ruinous L2 penalty in Adam.
+OPTIMIZER_BOUND = ("lr", "weight_decay")
 
 
 def presets_of(script: str, settings_class: type) -> str:
@@ -60,21 +62,24 @@ def read_preset(
         # A copied script may have dropped some.
         values |= parse_mapping({k: texts[k] for k in texts if k in known}, settings_class, path)
     if optimizer := chosen.get("optimizer"):
-        values["lr"] = preset_lr(script, name, settings_class, family, optimizer)
+        for key in OPTIMIZER_BOUND:
+            values[key] = value_for_optimizer(script, name, settings_class, family, key, optimizer)
     return {
         k: value for k, value in values.items() if family in (known[k].rules.families or FAMILIES)
     }
 
 
-def preset_lr(script: str, name: str, settings_class: type, family: str, optimizer: str) -> float:
-    """The last rate that the script or the preset gave this optimiser; failing that, Adam."""
+def value_for_optimizer(
+    script: str, name: str, settings_class: type, family: str, key: str, optimizer: str
+) -> float:
+    """The last `key` that the script or the preset gave this optimiser; failing that, Adam."""
     known = declared(settings_class)
-    rule, lr = known["optimizer"].default, known["lr"].default
-    rates = {rule: lr}
+    rule, value = known["optimizer"].default, known[key].default
+    by_rule = {rule: value}
     for _, texts in _sections(script, name, family):
-        rule, lr = texts.get("optimizer", rule), float(texts.get("lr", lr))
-        rates[rule] = lr
-    return rates.get(optimizer, rates.get("adam", lr))
+        rule, value = texts.get("optimizer", rule), float(texts.get(key, value))
+        by_rule[rule] = value
+    return by_rule.get(optimizer, by_rule.get("adam", value))
 
 
 def _sections(

@@ -1,4 +1,4 @@
-# Our recipe for a few CPU cores: `light`, and on Atari also SOAP, colour and shifts.
+# Our recipe for a few CPU cores: `light`, and on Atari also SOAP, colour and factored actions.
 extends: light
 
 atari:
@@ -7,13 +7,15 @@ atari:
   color: true
   frame_stack: 2
   last_actions: 2
-  shift: 1
-  shift_steps: 250k  # shifts slow the first stage of learning
+  dueling: false
+  factored_actions: true
+  shift_steps: 250k  # for a --shift, which slows the first stage of learning
   optimizer: soap
   optimizer_eps: 1e-6
-  lr: 1e-3
+  lr: 1.5e-3
+  weight_decay: 0.1
   num_envs: 24
-  train_every: 24
-  target_every: 1200
-  gamma: 0.993
+  batch_size: 32
+  target_every: 96
+  gamma: 0.995
   n_step: 7
