@@ -21,7 +21,9 @@ from pixelplay._report.measures import DOPAMINES, EVALUATIONS, Measure
 from pixelplay._report.statistics import interquartile_mean
 
 _RECIPE = "--preset fast --protocol sticky --device cpu --eval-every 1M --eval-episodes 32"
-_TUNED_ON = ("BattleZone", "Boxing", "Breakout", "MsPacman", "Pong", "Qbert")
+# Screening keeps to these, so that the other 13 of the 26 stay unseen.
+TUNED_ON = """Alien Breakout Seaquest Gopher MsPacman Assault KungFuMaster Qbert Pong BattleZone
+CrazyClimber Kangaroo Boxing""".split()  # noqa: SIM905
 
 
 def _normalised_scores(report: Path, ignore_edits: bool, measure: Measure) -> dict[str, np.ndarray]:
@@ -43,9 +45,9 @@ def main() -> int:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the runs and the report")
     add("--games", nargs="+", default=["atari26"])
-    add("--seeds", nargs="+", default=["5"], help="the default was not tuned on")
+    add("--seeds", nargs="+", default=["21"], help="the default was not tuned on")
     add("--steps", default="500k")
-    add("--change", default="", help="flags for every run, as in --change='--shift 0'")
+    add("--change", default="", help="flags for every run, as in --change='--n-step 3'")
     add("--beside", nargs="+", default=[], metavar="RUNS", help="other games, run elsewhere")
     add("--ignore-edits", action="store_true", help="as report.py's")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -64,7 +66,7 @@ def main() -> int:
 
     for measure in (EVALUATIONS, DOPAMINES):
         scores = _normalised_scores(report, arguments.ignore_edits, measure)
-        untuned = {game: seeds for game, seeds in scores.items() if game not in _TUNED_ON}
+        untuned = {game: seeds for game, seeds in scores.items() if game not in TUNED_ON}
         found: dict[str, object] = {game: seeds.tolist() for game, seeds in scores.items()}
         for name, games in {"all": scores, "untuned": untuned}.items():
             if games:

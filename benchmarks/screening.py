@@ -16,13 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from atari import TUNED_ON
 from measuring import command, machine, rows, save
 
 from pixelplay._atari_names import anchors
 
-# All that the recipe has been tuned on, so that the other 13 of the 26 stay unseen.
-_GAMES = """Alien Breakout Seaquest Gopher MsPacman Assault KungFuMaster Qbert Pong BattleZone
-CrazyClimber Kangaroo Boxing""".split()  # noqa: SIM905
 _RECIPE = "--preset fast --protocol sticky --device cpu --eval-every 10M --eval-episodes 32"
 _GENERATOR = np.array([1, 1, -1, 1, 1, 1, -1, -1, -1, 1, -1])
 _OFFSET = 0.1  # added to a normalised score, so that random play has a logarithm
@@ -53,9 +51,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the runs")
-    add("--change", action="append", required=True, help="flags, as in --change='--shift 0'")
+    add("--change", action="append", required=True, help="flags, as in --change='--n-step 3'")
     add("--base", default="", help="flags for every run, such as shorter schedules")
-    add("--games", nargs="+", default=_GAMES)
+    add("--games", nargs="+", default=TUNED_ON)
     add("--seed", default="101")
     add("--steps", default="500k")
     add("--json", type=Path, metavar="FILE", help="also write the results here")

@@ -11,7 +11,7 @@ _OWN_WEIGHT = 0.3  # of what belongs to one action alone, where each shared fact
 def action_mix(names: Sequence[str]) -> Tensor:
     """[A, A], to multiply a head's outputs by, for actions with ALE's names in lower case.
 
-    It keeps the outputs' mean and the size of their spread. It can be inverted, so the head can
+    It keeps the outputs' mean and, roughly, their spread. It can be inverted, so the head can
     still learn any values, but soonest those that are a sum over the factors.
     """
     factors = torch.tensor([_factors(name) for name in names])
