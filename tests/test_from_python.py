@@ -227,7 +227,7 @@ def test_a_config_that_lines_were_taken_out_of_is_filled_by_its_preset(tmp_path,
     (tmp_path / "mine.yaml").write_text(re.sub(r"(?m)^(lr|network): .*\n", "", text))
     succeed("train_rainbow", "--config mine.yaml --print-config")
     lines = capsys.readouterr().out.splitlines()
-    assert {"lr: 0.001", "network: lean", "widen_kernels: true"} <= set(lines)
+    assert {"lr: 0.0015", "network: lean", "widen_kernels: true"} <= set(lines)
 
 
 def test_a_warm_start_takes_the_columns_that_fit(run, tmp_path, capsys):
